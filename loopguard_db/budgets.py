@@ -1,0 +1,75 @@
+"""The state that the rule works on: budgets with their sliding windows, and cooldowns."""
+
+from bisect import bisect_left, bisect_right, insort
+from dataclasses import dataclass, field
+
+from .events import Reason
+from .policy import Limit
+from .times import FOREVER
+
+Place = tuple[int, int]
+"""Where an admitted event stands in a budget: its lane and its ordinal."""
+
+
+@dataclass(slots=True, eq=False)
+class Cooldown:
+    """A suppression of any kind: a pair's cooldown, an unattended one or a hold."""
+
+    reason: Reason
+    ends_ms: int
+    id: int | None = None
+    """None until it is stored."""
+    limit: Limit | None = None
+    """What a cooldown that has just begun was tripped by."""
+    round: int | None = None
+    """The round in which a cooldown that has just begun leaves its budget."""
+
+
+@dataclass(slots=True, eq=False)
+class Budget:
+    """The events that count against one pair or one receiver, as far as a batch needs them.
+
+    A *round* is the stretch since the budget last restarted. Within it, events that arrive in
+    order are numbered, so that the store counts a window by subtracting two ordinals however
+    large the budget is. They are in the *lane* that has the round's number. A late event cannot
+    be numbered without renumbering those after it, so it goes to the lane with the opposite sign.
+    """
+
+    key: int
+    round: int
+    cooldown: Cooldown | None
+    """The latest one, unless it was released. It may be over."""
+    newest_ms: int = -FOREVER
+    newest_ordinal: int = 0
+    stored_after: dict[int, int] = field(default_factory=dict)
+    """For the start of each window that the batch asks about, the stored events after it."""
+    stored_times: list[int] = field(default_factory=list)
+    """Sorted, and loaded only around late events."""
+    added_times: list[int] = field(default_factory=list)
+    """Sorted: the events that this batch has admitted so far."""
+
+    def count(self, at: int, window_seconds: int) -> int:
+        """How many events the fullest window that includes the moment `at` holds."""
+        window, added = window_seconds * 1000, self.added_times
+        if at >= self.newest_ms:
+            start = at - window
+            return self.stored_after.get(start, 0) + len(added) - bisect_right(added, start)
+        # Such a window is at its fullest when it ends at `at` itself, or at a later event.
+        times = sorted(self.stored_times + added)
+        later = times[bisect_right(times, at) : bisect_left(times, at + window)]
+        return max(
+            bisect_right(times, end) - bisect_right(times, end - window) for end in (at, *later)
+        )
+
+    def add(self, at: int) -> Place:
+        insort(self.added_times, at)
+        if at < self.newest_ms:
+            return -self.round, 0
+        self.newest_ms = at
+        self.newest_ordinal += 1
+        return self.round, self.newest_ordinal
+
+    def restart(self) -> None:
+        self.round += 1
+        self.newest_ms, self.newest_ordinal = -FOREVER, 0
+        self.stored_after, self.stored_times, self.added_times = {}, [], []

@@ -1,0 +1,97 @@
+"""Settings in OpenClaw's shape, layered by default, channel, account and room."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
+from functools import lru_cache
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from ..errors import ConfigError
+from ..policy import Policy
+from . import files
+from .layers import Layer, account_name, gather, room_name
+from .settings import Setting
+
+__all__ = ["Config", "ConfigSource", "Setting"]
+
+
+class Config:
+    """The settings of a config file, and nothing else from it. `Config()` is the built-in one."""
+
+    def __init__(self) -> None:
+        self._defaults = Layer()
+        self._channels: dict[str, Layer] = {}
+        # Keyed by layers, not by rooms, so that it stays small however many rooms there are.
+        self._merged = lru_cache(maxsize=16384)(_merge)
+
+    @classmethod
+    def load(cls, source: str | PathLike[str] | Mapping[str, Any]) -> Self:
+        """Read a JSON5 file or a mapping of the same shape. Raises `ConfigError`."""
+        if not isinstance(source, Mapping | str | PathLike):
+            raise ConfigError(f"A config is a path or a mapping, not {type(source).__name__}.")
+        config = cls()
+        config._channels = gather(
+            files.read(source if isinstance(source, Mapping) else Path(source))
+        )
+        config._defaults = config._channels.pop("defaults", config._defaults)
+        return config
+
+    @property
+    def channels(self) -> dict[str, list[str]]:
+        """The channels that the config names, each with the accounts that it names."""
+        return {name: list(layer.accounts) for name, layer in self._channels.items()}
+
+    def policy(
+        self,
+        channel: str,
+        account: str = "default",
+        conversation: str | int | None = None,
+        aliases: Iterable[str | int] = (),
+    ) -> Policy:
+        """The settings in force for an account in a conversation."""
+        return self._merged(*self._layers(channel, account, conversation, aliases))
+
+    def explain(
+        self,
+        channel: str,
+        account: str = "default",
+        conversation: str | int | None = None,
+        aliases: Iterable[str | int] = (),
+    ) -> list[Setting]:
+        """Each field of `policy`, with the file and the path that set it."""
+        found = _settings(self._layers(channel, account, conversation, aliases))
+        return [found.get(f.name) or Setting(f.name, f.default) for f in fields(Policy)]
+
+    def _layers(
+        self,
+        channel: str,
+        account: str,
+        conversation: str | int | None,
+        aliases: Iterable[str | int],
+    ) -> list[Layer]:
+        """The layers that apply, weakest first."""
+        top = self._channels.get(channel)
+        if top is None:
+            return [self._defaults]
+        own = top.accounts.get(account_name(str(account)))
+        owners = (top, own) if own else (top,)
+        layers = [self._defaults, *owners]
+        if top.rooms or (own and own.rooms):
+            for room in ("*", *aliases) if conversation is None else ("*", *aliases, conversation):
+                name = room_name(channel, str(room))
+                for owner in owners:
+                    if name in owner.rooms:
+                        layers.append(owner.rooms[name])
+        return layers
+
+
+ConfigSource = Config | str | PathLike[str] | Mapping[str, Any] | None
+
+
+def _settings(layers: Iterable[Layer]) -> dict[str, Setting]:
+    return {name: setting for layer in layers for name, setting in layer.settings.items()}
+
+
+def _merge(*layers: Layer) -> Policy:
+    return Policy(**{name: setting.value for name, setting in _settings(layers).items()})

@@ -1,0 +1,30 @@
+"""Tries a config on a log of past events."""
+
+from collections import Counter
+from datetime import datetime
+
+from .config import ConfigSource
+from .errors import PayloadError
+from .events import Event, Reason, Verdict
+from .guard import LoopGuard
+from .times import EPOCH
+
+
+class Replay(LoopGuard):
+    """A guard on a scratch database, whose clock is the `sent_at` of the event in hand."""
+
+    def __init__(self, config: ConfigSource = None) -> None:
+        self._now: datetime = EPOCH
+        super().__init__(":memory:", config, timeout=60, clock=lambda: self._now)
+        self.reasons: Counter[Reason] = Counter()
+        """How many verdicts have had each reason."""
+        self.trips = 0
+
+    async def check(self, event: Event) -> Verdict:
+        if event.sent_at is None:
+            raise PayloadError("sent_at: Field required in a replay, where it is the clock")
+        self._now = event.sent_at
+        verdict = await super().check(event)
+        self.reasons[verdict.reason] += 1
+        self.trips += verdict.tripped
+        return verdict

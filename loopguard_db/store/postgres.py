@@ -1,0 +1,200 @@
+"""Postgres, through asyncpg."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+from uuid import uuid4
+
+import asyncpg
+import sqlalchemy as sa
+from asyncpg.prepared_stmt import PreparedStatement
+from sqlalchemy.dialects import postgresql
+from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
+from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
+
+from ..errors import StoreUnavailable
+from .link import Columns, Compiled, Database, Dialect, Link, LinkLost, Row, T
+from .tables import VERSION_TABLE, digest
+
+_FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+
+# Set for each transaction, not for the session, so that nothing leaks through a pooler.
+# A plan is made once, perhaps while the tables are empty, and must stay right as they grow: so
+# the planner is left nothing but index look-ups.
+_BEGIN_WRITING = (
+    "BEGIN ISOLATION LEVEL READ COMMITTED;"
+    "SET LOCAL synchronous_commit = on;"
+    "SET LOCAL plan_cache_mode = force_generic_plan;"
+    "SET LOCAL enable_seqscan = off;"
+    "SET LOCAL enable_bitmapscan = off;"
+    "SET LOCAL enable_hashjoin = off;"
+    "SET LOCAL enable_mergejoin = off;"
+    "SET LOCAL jit = off;"
+)
+_BEGIN_READING = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off"
+
+
+class PostgresDialect(Dialect):
+    sqlalchemy = PGDialect_asyncpg(paramstyle="numeric_dollar")  # type: ignore[no-untyped-call]
+
+    @staticmethod
+    def clock() -> sa.ColumnElement[int]:
+        # Not now(), which stopped before the wait for the locks.
+        milliseconds = "floor(date_part('epoch', statement_timestamp()) * 1000)::bigint"
+        return sa.literal_column(milliseconds, sa.BigInteger)
+
+    @staticmethod
+    def rows(columns: Columns) -> sa.FromClause:
+        arrays = (
+            sa.bindparam(f"column_{n}", [], postgresql.ARRAY(type_))
+            for n, type_ in enumerate(columns.values())
+        )
+        typed = (sa.column(name, type_) for name, type_ in columns.items())
+        return sa.func.unnest(*arrays).table_valued(*typed, with_ordinality="n").render_derived()
+
+    insert = staticmethod(postgresql.insert)
+
+
+class PostgresServer(Database):
+    embedded = False
+
+    def __init__(self, name: str, dsn: str, connect_timeout: float | None) -> None:
+        self.name = name
+        self._dsn = dsn
+        self._connect_timeout = connect_timeout
+
+    async def connect(self, deadline: float, timeout: float) -> Link:
+        return PostgresLink(self, await self._dial(deadline - time.monotonic()), timeout)
+
+    @asynccontextmanager
+    async def migrating(self, timeout: float) -> AsyncIterator[AsyncConnection]:
+        engine = create_async_engine(
+            "postgresql+asyncpg://",
+            poolclass=sa.NullPool,
+            connect_args={
+                "async_creator_fn": lambda: self._dial(timeout),
+                # Behind a pooler, statement names must not be reused.
+                "prepared_statement_cache_size": 0,
+                "prepared_statement_name_func": lambda: f"loopguard_{uuid4().hex}",
+            },
+            isolation_level="READ COMMITTED",
+        )
+        try:
+            async with engine.begin() as connection:
+                await connection.exec_driver_sql(f"SET LOCAL lock_timeout = {_ms(timeout)}")
+                await connection.exec_driver_sql(
+                    f"SELECT pg_advisory_xact_lock({digest('migration')})"
+                )
+                yield connection
+        except (sa.exc.DBAPIError, *_FAILURES) as error:
+            raise self.unavailable(getattr(error, "orig", error)) from error
+
+    async def _dial(self, timeout: float) -> "asyncpg.Connection[Any]":
+        timeout = min(timeout, self._connect_timeout or timeout)
+        try:
+            connection = await asyncpg.connect(self._dsn, timeout=timeout, statement_cache_size=0)
+        except TimeoutError:
+            raise self.unavailable(f"it did not answer within {timeout:.3g} s") from None
+        except (*_FAILURES, ValueError) as error:
+            raise self.unavailable(error) from error
+        if connection.get_settings().server_encoding not in ("UTF8", "SQL_ASCII"):
+            connection.terminate()
+            raise self.unavailable("its encoding cannot hold every id. Use a UTF8 database.")
+        return connection
+
+
+class PostgresLink(Link):
+    dialect = PostgresDialect
+
+    def __init__(
+        self, server: PostgresServer, connection: "asyncpg.Connection[Any]", timeout: float
+    ) -> None:
+        self._server = server
+        self._connection = connection
+        # Half of the timeout, so that those who wait for a frozen gateway still finish in time.
+        self._idle_ms = _ms(timeout / 2)
+        self._direct = False
+        self._prepared: dict[str, PreparedStatement[Any]] = {}
+
+    async def execute(self, statement: Compiled, rows: Sequence[Row]) -> Sequence[Row]:
+        if not rows:
+            arguments = [statement.values[name] for name in statement.names]
+            return await self._connection.fetch(statement.sql, *arguments)
+        values = statement.values | {
+            f"column_{n}": c for n, c in enumerate(zip(*rows, strict=True))
+        }
+        arguments = [values[name] for name in statement.names]
+        if not self._direct:
+            return await self._connection.fetch(statement.sql, *arguments)
+        if statement.sql not in self._prepared:
+            name = f"loopguard_{len(self._prepared)}"
+            self._prepared[statement.sql] = await self._connection.prepare(statement.sql, name=name)
+        return await self._prepared[statement.sql].fetch(*arguments)
+
+    async def transact(
+        self, work: Callable[[Link], Awaitable[T]], locks: Collection[int] | None, deadline: float
+    ) -> T:
+        left = deadline - time.monotonic()
+        committing = False
+        try:
+            async with asyncio.timeout(left):
+                await self._connection.execute(self._begin(locks, left))
+                result = await work(self)
+                committing = not self._connection.is_closed()
+                await self._connection.execute("COMMIT")
+                return result
+        except BaseException as error:
+            lost = self._connection.is_closed() and not committing
+            self.abandon()
+            if isinstance(error, _FAILURES):
+                raise self._explain(error, lost) from error
+            raise
+
+    def _begin(self, locks: Collection[int] | None, left: float) -> str:
+        if locks is None:
+            return _BEGIN_READING
+        # Sorted, so that two batches cannot deadlock. State is read by later statements, since
+        # under READ COMMITTED a statement sees only what was committed before it began.
+        keys = ",".join(map(str, sorted(locks)))
+        return (
+            f"{_BEGIN_WRITING}"
+            f"SET LOCAL lock_timeout = {_ms(left * 0.95)};"
+            f"SET LOCAL idle_in_transaction_session_timeout = {self._idle_ms};"
+            f"SELECT pg_advisory_xact_lock(unnest('{{{keys}}}'::bigint[]))"
+        )
+
+    def _explain(self, error: Exception, lost: bool) -> StoreUnavailable:
+        if isinstance(error, TimeoutError):
+            return self._server.unavailable("it did not answer in time")
+        failure = self._server.unavailable(error)
+        return LinkLost(*failure.args) if lost else failure
+
+    async def revision(self) -> str | None:
+        find = f"SELECT to_regclass('{VERSION_TABLE}') IS NOT NULL, pg_backend_pid()"
+        ((exists, pid),) = await self._connection.fetch(find)
+        # A pooler greets us with a process id of its own making. Behind one, the next transaction
+        # may run on another server connection, which would not have our prepared statements.
+        self._direct = pid == self._connection.get_server_pid()
+        if not exists:
+            return None
+        found = await self._connection.fetchval(f"SELECT max(version_num) FROM {VERSION_TABLE}")
+        return None if found is None else str(found)
+
+    async def warnings(self) -> list[str]:
+        if await self._connection.fetchval("SHOW fsync") == "on":
+            return []
+        return ["The server runs with fsync off, so a power cut can lose cooldowns."]
+
+    async def close(self) -> None:
+        self.abandon()
+        await asyncio.sleep(0)  # The socket is closed by a callback.
+
+    def abandon(self) -> None:
+        with suppress(RuntimeError):  # The loop is closed, but the server has been told.
+            self._connection.terminate()
+
+
+def _ms(seconds: float) -> int:
+    return min(max(1, int(seconds * 1000)), 2**31 - 1)

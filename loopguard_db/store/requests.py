@@ -1,0 +1,121 @@
+"""What waits to be written: checks of bots' messages, and notes that a person spoke."""
+
+import threading
+import time
+from collections import OrderedDict
+from itertools import islice
+from typing import Protocol
+
+from ..events import Event, Verdict
+from ..policy import Policy
+from ..times import to_ms
+from .tables import digest, room_key
+
+
+class Waiter(Protocol):
+    """The part of a future through which a caller is answered."""
+
+    def done(self) -> bool: ...
+    def set_result(self, verdict: Verdict, /) -> None: ...
+    def set_exception(self, error: BaseException, /) -> None: ...
+
+
+def people_key(event: Event) -> int:
+    return digest(f"people\0{event.channel}\0{event.scope}\0{event.conversation}")
+
+
+class Check:
+    """A screened event whose caller waits for a verdict."""
+
+    __slots__ = (
+        "bots",
+        "deadline",
+        "event",
+        "note",
+        "now",
+        "pair_key",
+        "people_key",
+        "policy",
+        "receiver_key",
+        "room_key",
+        "waiter",
+    )
+
+    def __init__(
+        self, event: Event, policy: Policy, now: int | None, waiter: Waiter, deadline: float
+    ) -> None:
+        self.event = event
+        self.policy = policy
+        self.now = now
+        """The injected clock's time, or None to use the database's."""
+        self.waiter = waiter
+        self.deadline = deadline
+        self.note: Note | None = None
+        """A person's turn that came before this check, and was not yet written."""
+
+        a, b = event.sender or "", event.receiver or ""
+        self.bots = (a, b) if a < b else (b, a)
+        place = f"{event.channel}\0{event.scope}\0{event.conversation}"
+        self.room_key = room_key(event.channel, event.conversation)
+        self.pair_key = digest(f"pair\0{place}\0{self.bots[0]}\0{self.bots[1]}")
+        self.receiver_key = digest(f"receiver\0{place}\0{b}") if policy.unattended else 0
+        self.people_key = people_key(event) if policy.unattended else 0
+
+
+class Note:
+    """That a person spoke in a conversation, and when. Nobody waits for it."""
+
+    __slots__ = ("conversation", "heard", "keep_ms", "key", "now", "sent", "written")
+
+    def __init__(self, event: Event, now: int | None, keep_ms: int) -> None:
+        self.key = people_key(event)
+        self.conversation = (event.channel, event.scope, event.conversation)
+        self.sent = None if event.sent_at is None else to_ms(event.sent_at)
+        self.now = now
+        self.heard = time.monotonic()
+        self.keep_ms = keep_ms
+        self.written = False
+
+    def spoke(self, now: int, moment: float) -> int:
+        """When the person spoke, given what the clock read at a `time.monotonic` moment.
+
+        A note may wait out an outage, and must not then pass for a new message.
+        """
+        heard = now - int((moment - self.heard) * 1000) if self.now is None else self.now
+        return heard if self.sent is None else min(self.sent, heard)
+
+
+class Notes:
+    """The latest unwritten note of each conversation. Safe to use from several threads."""
+
+    LIMIT = 10_000
+
+    def __init__(self) -> None:
+        self._notes: OrderedDict[int, Note] = OrderedDict()
+        self._lock = threading.Lock()
+        self.get = self._notes.get
+
+    def __len__(self) -> int:
+        return len(self._notes)
+
+    def add(self, note: Note) -> None:
+        with self._lock:
+            if waiting := self._notes.get(note.key):
+                now = time.time_ns() // 1_000_000
+                if waiting.spoke(now, note.heard) > note.spoke(now, note.heard):
+                    return
+            self._notes[note.key] = note
+            if len(self._notes) > self.LIMIT:
+                # Losing one errs on the safe side: its conversation stays unattended.
+                self._notes.popitem(last=False)
+
+    def oldest(self, count: int) -> list[Note]:
+        with self._lock:
+            return list(islice(self._notes.values(), count))
+
+    def mark_written(self, notes: list[Note]) -> None:
+        with self._lock:
+            for note in notes:
+                note.written = True
+                if self._notes.get(note.key) is note:
+                    del self._notes[note.key]

@@ -1,0 +1,231 @@
+"""SQLite, through aiosqlite."""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+from weakref import WeakSet
+
+import aiosqlite
+import sqlalchemy as sa
+from pydantic_core import to_json
+from sqlalchemy.dialects import sqlite
+from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
+
+from .link import Columns, Compiled, Database, Dialect, Link, LinkLost, Row, T
+from .tables import VERSION_TABLE
+from .turnstile import Turnstile
+
+OLDEST_VERSION = (3, 35)
+
+
+class SQLiteDialect(Dialect):
+    sqlalchemy = sqlite.dialect()
+
+    @staticmethod
+    def clock() -> sa.ColumnElement[int]:
+        return sa.bindparam("clock", 0, sa.BigInteger)
+
+    @staticmethod
+    def rows(columns: Columns) -> sa.FromClause:
+        each = sa.func.json_each(sa.bindparam("rows", "")).table_valued("key", "value")
+        fields = (
+            sa.func.json_extract(each.c.value, sa.literal_column(f"'$[{n}]'"), type_=type_).label(
+                name
+            )
+            for n, (name, type_) in enumerate(columns.items())
+        )
+        return sa.select(each.c.key.label("n"), *fields).subquery()
+
+    insert = staticmethod(sqlite.insert)
+
+
+class SQLiteFile(Database):
+    embedded = True
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.name = str(path)
+
+    async def connect(self, deadline: float, timeout: float) -> Link | None:
+        try:
+            if not self.path.exists() or self.path.stat().st_size == 0:
+                return None
+            connection = _Connection(partial(self._open, "rw", timeout))
+            await connection
+            return SQLiteLink(self, connection)
+        except (sqlite3.Error, OSError) as error:
+            raise self.unavailable(error) from error
+
+    @asynccontextmanager
+    async def migrating(self, timeout: float) -> AsyncIterator[AsyncConnection]:
+        engine = create_async_engine(
+            "sqlite+aiosqlite://",
+            async_creator=lambda: _Connection(partial(self._open, "rwc", timeout)),
+            poolclass=sa.NullPool,
+        )
+        if not self.path.parent.is_dir():
+            raise self.unavailable("its folder does not exist")
+        turnstile = Turnstile(self.path)
+        try:
+            turnstile.enter(time.monotonic() + timeout)
+            async with engine.begin() as connection:
+                await connection.exec_driver_sql("BEGIN IMMEDIATE")
+                yield connection
+        except (sa.exc.DBAPIError, sqlite3.Error, OSError) as error:
+            raise self.unavailable(getattr(error, "orig", error)) from error
+        finally:
+            turnstile.close()
+
+    def _open(self, mode: str, timeout: float) -> sqlite3.Connection:
+        if sqlite3.sqlite_version_info < OLDEST_VERSION:
+            raise sqlite3.NotSupportedError(f"SQLite {sqlite3.sqlite_version} is older than 3.35")
+        connection = sqlite3.connect(
+            f"{self.path.as_uri()}?mode={mode}",
+            uri=True,
+            timeout=timeout,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        try:
+            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA fullfsync = ON")  # A plain fsync does not flush on macOS.
+            # The journal mode of a file that someone else made is theirs to choose.
+            if mode == "rwc" and connection.execute("PRAGMA page_count").fetchone() == (0,):
+                connection.execute("PRAGMA journal_mode = WAL")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+
+class _Connection(aiosqlite.Connection):
+    """An aiosqlite connection that can run a whole transaction in one visit to its thread.
+
+    That is four times fewer thread switches, and the write lock is never held while the
+    gateway's event loop is busy with something else.
+    """
+
+    def __init__(self, connector: Callable[[], sqlite3.Connection]) -> None:
+        super().__init__(connector, iter_chunk_size=64)
+        self._thread.daemon = True  # Or an unclosed guard would hang the interpreter at exit.
+
+    @property
+    def raw(self) -> sqlite3.Connection:
+        return self._conn
+
+    def visit(self, function: Callable[..., T], *args: object) -> Awaitable[T]:
+        return self._execute(function, *args)  # type: ignore[no-untyped-call]
+
+    def stop(self) -> None:
+        """Unlike aiosqlite's, this leaves the thread no later call to a loop that may be closed."""
+        if self._connection is not None:
+            self._connection.close()
+        self._running, self._connection = False, None
+        self._tx.put_nowait((None, lambda: aiosqlite.core._STOP_RUNNING_SENTINEL))
+        if self._thread.is_alive() and self._thread is not threading.current_thread():
+            self._thread.join()
+
+
+class SQLiteLink(Link):
+    dialect = SQLiteDialect
+
+    def __init__(self, file: SQLiteFile, connection: _Connection) -> None:
+        self._file = file
+        self._connection = connection
+        self._raw = connection.raw
+        self._turnstile = Turnstile(file.path)
+        self._busy = threading.RLock()
+        self._open = True
+        self._now = 0
+        _links.add(self)
+
+    async def execute(self, statement: Compiled, rows: Sequence[Row]) -> Sequence[Row]:
+        values = {**statement.values, "clock": self._now, "rows": to_json(rows).decode()}
+        return self._raw.execute(statement.sql, [values[n] for n in statement.names]).fetchall()
+
+    async def transact(
+        self, work: Callable[[Link], Awaitable[T]], locks: Collection[int] | None, deadline: float
+    ) -> T:
+        try:
+            return await self._connection.visit(self._transact, work, locks is not None, deadline)
+        except (sqlite3.Error, OSError) as error:
+            raise self._file.unavailable(error) from error
+
+    def _transact(self, work: Callable[[Link], Awaitable[T]], writes: bool, deadline: float) -> T:
+        with self._busy:
+            if not self._open:
+                raise LinkLost(f"The connection to {self._file} was closed for a fork.")
+            try:
+                if writes:
+                    self._turnstile.enter(deadline)
+                # A deferred BEGIN would let two writers read the same count.
+                self._raw.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+                self._now = time.time_ns() // 1_000_000
+                result = _finish(work(self))
+                self._raw.execute("COMMIT")
+                return result
+            except BaseException:
+                with suppress(sqlite3.Error):
+                    self._raw.rollback()
+                raise
+            finally:
+                self._turnstile.leave()
+
+    async def revision(self) -> str | None:
+        exists = "SELECT 1 FROM sqlite_master WHERE name = ?"
+        if not self._raw.execute(exists, [VERSION_TABLE]).fetchall():
+            return None
+        row = self._raw.execute(f"SELECT max(version_num) FROM {VERSION_TABLE}").fetchone()
+        return None if row[0] is None else str(row[0])
+
+    async def warnings(self) -> list[str]:
+        if self._raw.execute("PRAGMA journal_mode").fetchone() == ("wal",):
+            return []
+        return [
+            "The file is not in WAL mode, so an open query stalls checks. "
+            "Run PRAGMA journal_mode = WAL on it."
+        ]
+
+    async def close(self) -> None:
+        try:
+            await self._connection.visit(self._hang_up)  # Closing may checkpoint, which is slow.
+        finally:
+            self.abandon()
+
+    def abandon(self) -> None:
+        self._hang_up()
+        self._connection.stop()
+
+    def _hang_up(self) -> None:
+        with self._busy:
+            self._open = False
+            self._raw.close()
+            self._turnstile.close()
+
+
+def _finish(work: Awaitable[T]) -> T:
+    """Run a coroutine that never suspends, as one that awaits only a `SQLiteLink` does not."""
+    try:
+        next(work.__await__())
+    except StopIteration as done:
+        return done.value  # type: ignore[no-any-return]
+    raise RuntimeError("A transaction awaited something other than its link.")
+
+
+_links: WeakSet[SQLiteLink] = WeakSet()
+
+
+def _hang_up_all() -> None:
+    # SQLite tracks its file locks in process memory, and a child inherits that record without
+    # the locks. Even a new connection there could corrupt the file, so none may be open at a fork.
+    for link in list(_links):
+        link._hang_up()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_hang_up_all)

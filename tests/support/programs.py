@@ -1,0 +1,45 @@
+"""Finds the servers that tests start. Run as a module, it installs those that are missing."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+CONDA_PREFIX = Path(sys.prefix, "servers")
+PACKAGES = {"initdb": "postgresql", "pgbouncer": "pgbouncer", "redis-server": "redis-server"}
+
+
+def search(program):
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda p: float(p.parent.name))
+    folders = [os.environ["PATH"], CONDA_PREFIX / "bin", *reversed(debian), "/usr/sbin"]
+    found = shutil.which(program, path=os.pathsep.join(map(str, folders)))
+    return found and Path(found).resolve()
+
+
+def find(program):
+    found = search(program)
+    assert found, f"{program} is missing. Run: python -m tests.support.programs {program}"
+    return found
+
+
+def install(programs):
+    packages = [PACKAGES[program] for program in programs if not search(program)]
+    if not packages:
+        return
+    conda = next(filter(shutil.which, ["micromamba", "mamba", "conda"]), None)
+    root = os.geteuid() == 0
+    if shutil.which("apt-get") and (root or not conda):
+        apt = [*([] if root else ["sudo"]), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get"]
+        subprocess.run([*apt, "update", "-qq"], check=True)
+        subprocess.run([*apt, "install", "-qq", "--no-install-recommends", *packages], check=True)
+    elif conda:
+        verb = "install" if CONDA_PREFIX.exists() else "create"
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        subprocess.run([conda, verb, "-y", "-p", CONDA_PREFIX, *channel, *packages], check=True)
+    else:
+        sys.exit(f"Install {' and '.join(packages)}, or micromamba so that this script can.")
+
+
+if __name__ == "__main__":
+    install(sys.argv[1:])

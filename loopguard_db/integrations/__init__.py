@@ -1,0 +1,1 @@
+"""Hooks that wire a guard into an SDK. Each module imports its own SDK and no other."""

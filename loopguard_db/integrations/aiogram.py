@@ -1,0 +1,55 @@
+"""aiogram: outer middleware."""
+
+from collections.abc import Awaitable, Callable
+from functools import cache
+from typing import Any, Unpack
+
+from ..channels import Options, Telegram
+from ..channels.telegram import MESSAGE_UPDATES
+from ..events import Event
+from .hook import Guard, Hook, OnTrip, needs_extra, refuses
+
+with needs_extra("telegram"):
+    from aiogram import BaseMiddleware, Bot
+    from aiogram.types import TelegramObject, Update
+
+
+class GuardMiddleware(BaseMiddleware):
+    """Pass it to `dispatcher.update.outer_middleware`.
+
+    A handler with a `verdict` parameter is given the verdict, or None for what is no message.
+    """
+
+    def __init__(
+        self, guard: Guard, *, on_trip: OnTrip | None = None, **options: Unpack[Options]
+    ) -> None:
+        self._hook = Hook(guard, on_trip)
+
+        @cache
+        def adapter(user_id: int, username: str | None) -> Telegram:
+            return Telegram(user_id=user_id, username=username, **options)
+
+        self._adapter = adapter
+
+    async def __call__(
+        self,
+        handler: Callable[[TelegramObject, dict[str, Any]], Awaitable[Any]],
+        event: TelegramObject,
+        data: dict[str, Any],
+    ) -> Any:
+        update = event if isinstance(event, Update) else data["event_update"]
+        data["verdict"] = verdict = await self._hook.check(await self._event(update, data["bot"]))
+        return None if refuses(verdict) else await handler(event, data)
+
+    async def _event(self, update: Update, bot: Bot) -> Event | None:
+        payload = update.model_dump(
+            mode="json", by_alias=True, exclude_unset=True, include=set(MESSAGE_UPDATES)
+        )
+        event = self._adapter(bot.id, None).event(payload)
+        if event is None or event.author != "bot" or event.mentioned is not None:
+            return event
+        # Our username may cost a call to Telegram, so it is fetched only where it decides.
+        policy = self._hook.guard.config.policy(event.channel, event.account, event.conversation)
+        if policy.allow_bots != "mentions":
+            return event
+        return self._adapter(bot.id, (await bot.me()).username).event(payload)

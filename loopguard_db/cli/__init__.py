@@ -1,0 +1,33 @@
+"""The command line. It parses, calls the library and prints.
+
+Each command imports the library when it runs, so that `--help` answers at once.
+"""
+
+import click
+
+from ..errors import LoopGuardError
+from .check import check
+from .demo import demo
+from .operate import doctor, explain, hold, migrate, prune, release
+from .reports import history, pairs, status
+
+_COMMANDS = (demo, check, migrate, status, history, pairs, release, hold, explain, doctor, prune)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except LoopGuardError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(
+    cls=_Commands, commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(package_name="loopguard-db")
+def main() -> None:
+    """Stop chat bots from answering each other forever, and audit what was stopped."""

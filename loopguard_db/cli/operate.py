@@ -1,0 +1,137 @@
+"""`migrate`, `release`, `hold`, `explain`, `doctor` and `prune`."""
+
+import json
+from dataclasses import asdict
+from datetime import timedelta
+from typing import Any
+
+import click
+
+from . import options, output
+from .output import clock_time, count
+
+
+@click.command()
+@click.option("--sql", is_flag=True, help="Print the SQL for an empty database instead.")
+@options.database
+def migrate(database: str, sql: bool) -> None:
+    """Create or upgrade the schema."""
+    from ..store import schema
+    from ..store.tables import REVISIONS
+    from ..store.urls import locate
+
+    target = locate(database)
+    if sql:
+        click.echo(schema.upgrade_sql(target), nl=False)
+    else:
+        schema.upgrade(target)
+        output.say(f"{target} is up to date, at revision {REVISIONS[-1]}.")
+
+
+@click.command()
+@click.argument("id_", metavar="ID", type=int)
+@options.signature
+@options.database
+def release(database: str, id_: int, by: str | None, note: str | None) -> None:
+    """End a suppression now. `status` shows the IDs."""
+    guard = options.existing(database)
+    ended = guard.release(id_, by=by, note=note)
+    output.say(f"Released {ended.id} ({ended.reason}) in {ended.channel} {ended.conversation}.")
+    if others := guard.status(channel=ended.channel, conversation=ended.conversation):
+        output.say(f"Still running there: {', '.join(str(other.id) for other in others)}.")
+
+
+@click.command()
+@click.option("--channel", required=True, help="Such as discord or slack.")
+@click.option("--conversation", required=True, metavar="ID", help="The room, channel or thread.")
+@click.option("--scope", help="Only this scope. Default: every one.")
+@click.option("--pair", nargs=2, metavar="A B", help="Only these two bots. Default: all bots.")
+@click.option(
+    "--for", "duration", type=options.duration, help="Such as 2h. Default: until released."
+)
+@options.signature
+@options.config
+@options.database
+def hold(database: str, config: str | None, **what: Any) -> None:
+    """Suppress the bots in a conversation."""
+    held = options.existing(database, config).hold(**what)
+    who = f"{held.bot_a} and {held.bot_b}" if held.bot_a else "all bots"
+    until = f"{clock_time(held.ends_at)} UTC" if held.ends_at else "released"
+    output.say(f"Holding {who} in {held.channel} {held.conversation} until {until}.")
+    output.say(f"To end it: loopguard-db release {held.id}")
+
+
+@click.command()
+@click.argument("channel")
+@click.option("--account", default="default", help="The receiving account.")
+@click.option("--conversation", "--room", metavar="ID", help="The room, channel or thread.")
+@click.option("--alias", "aliases", multiple=True, help="Another name of it. May be repeated.")
+@options.formats
+@options.config
+def explain(config: str | None, form: str | None, **where: Any) -> None:
+    """Show the settings in force, and where each comes from."""
+    from pydantic.alias_generators import to_camel
+
+    from ..config import Config
+
+    def as_written(value: object) -> object:
+        if isinstance(value, tuple):
+            limits = [{to_camel(k): v for k, v in asdict(limit).items()} for limit in value]
+            return limits or False
+        return sorted(value) if isinstance(value, frozenset) else value
+
+    rows: list[dict[str, Any]] = [
+        {"setting": to_camel(s.name), "value": as_written(s.value), "file": s.file, "path": s.path}
+        for s in Config.load(config or {}).explain(**where)
+    ]
+    if form:
+        output.data(form, list(rows[0]), rows)
+        return
+    # Not a table: folding would break the paths, which people copy.
+    for row in rows:
+        setting = f"{row['setting']} = {json.dumps(row['value'], ensure_ascii=False)}"
+        if row["path"]:
+            output.say(f"{setting:<28} from {row['file']}:")
+            output.say(f"    {row['path']}")
+        else:
+            output.say(f"{setting:<28} built-in")
+
+
+@click.command()
+@options.formats
+@options.config
+@options.database
+def doctor(database: str, config: str | None, form: str | None) -> None:
+    """Check the config, the database, and that events arrive."""
+    health = options.existing(database, config).doctor()
+    channels = sorted(health.last_events.items())
+    if form:
+        rows = ({"channel": channel, "last_event": last} for channel, last in channels)
+        output.data(form, ["channel", "last_event"], rows)
+    else:
+        output.say(f"ok       config: {config or 'the built-in defaults'}")
+        output.say(f"ok       connection: {health.database}")
+        output.say(f"ok       schema: revision {health.revision}")
+        for channel, last in channels:
+            if last:
+                output.say(f"ok       {channel}: last event at {clock_time(last)} UTC")
+    for warning in health.warnings:
+        output.say(f"warning  {warning}", err=bool(form))
+
+
+@click.command()
+@click.option(
+    "--history-older-than",
+    type=options.duration,
+    metavar="AGE",
+    help="Also delete suppressions that ended this long ago, such as 90d.",
+)
+@options.database
+def prune(database: str, history_older_than: timedelta | None) -> None:
+    """Delete expired events now, and old history if asked."""
+    with output.progress("Pruning") as show:
+        pruned = options.existing(database).prune(
+            history_older_than, progress=lambda so_far: show(so_far.events + so_far.cooldowns)
+        )
+    events, ended = count(pruned.events, "expired event"), count(pruned.cooldowns, "suppression")
+    click.echo(f"Deleted {events} and {ended}.")

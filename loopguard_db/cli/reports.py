@@ -1,0 +1,165 @@
+"""`status`, `history` and `pairs`."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from . import options, output
+from .output import clock_time
+
+if TYPE_CHECKING:
+    from ..records import Suppression
+
+TABLE_ROWS = 50
+PERIODS = 48
+
+_report = options.together(
+    click.option("--channel", help="Only this channel."),
+    click.option("--scope", help="Only this scope."),
+    click.option("--conversation", metavar="ID", help="Only this conversation."),
+    click.option("--bot", metavar="ID", help="Only what concerns this bot."),
+    click.option("--since", type=options.moment, metavar="WHEN", help="An age (2h) or a UTC time."),
+    click.option(
+        "--limit",
+        type=click.IntRange(1, 10**9),
+        metavar="N",
+        help=f"Only the newest N rows. Default: {TABLE_ROWS} in a table, else all.",
+    ),
+    options.formats,
+    options.database,
+)
+
+
+@click.command()
+@_report
+def status(database: str, form: str | None, limit: int | None, **where: Any) -> None:
+    """Show what is suppressed now."""
+    from ..records import Suppression
+
+    found = options.existing(database).status(_fetch(form, limit), **where)
+    if form:
+        _data(form, Suppression, found)
+    elif found:
+        suppression_table(found[: limit or TABLE_ROWS])
+        _mention_rest(found, limit)
+    else:
+        click.echo(f"Nothing{_matching(where)} is suppressed now.")
+
+
+@click.command()
+@_report
+def history(database: str, form: str | None, limit: int | None, **where: Any) -> None:
+    """Show past and running suppressions."""
+    from ..records import Suppression
+
+    found = options.existing(database).history(limit if form else None, **where)
+    if form:
+        _data(form, Suppression, found)
+    elif found:
+        suppression_table(found[: limit or TABLE_ROWS])
+        _mention_rest(found, limit)
+        _chart_suppressions(found)
+    else:
+        click.echo(f"No suppression{_matching(where)} is on record.")
+
+
+@click.command()
+@_report
+def pairs(database: str, form: str | None, limit: int | None, **where: Any) -> None:
+    """Show which bots have been talking, and how much."""
+    from ..records import PairActivity
+
+    guard = options.existing(database)
+    found = guard.pairs(_fetch(form, limit), **where)
+    if form:
+        _data(form, PairActivity, found)
+        return
+    if not found:
+        click.echo(f"No pair{_matching(where)} has stored events.")
+        return
+    output.table(
+        ["Where", "Pair", "First, last (UTC)", "Admitted", "Dropped"],
+        [
+            [
+                [f"{pair.channel}/{pair.scope}", pair.conversation],
+                [pair.bot_a, pair.bot_b],
+                [clock_time(pair.first_seen), clock_time(pair.last_seen)],
+                pair.admitted,
+                pair.dropped,
+            ]
+            for pair in found[: limit or TABLE_ROWS]
+        ],
+    )
+    _mention_rest(found, limit)
+    if periods := guard.activity(PERIODS, **where):
+        output.chart(
+            periods[0].starts_at,
+            periods[-1].ends_at,
+            {"admitted": [p.admitted for p in periods], "dropped": [p.dropped for p in periods]},
+        )
+
+
+def suppression_table(found: Sequence["Suppression"]) -> None:
+    output.table(
+        ["ID", "Where", "Who", "Why and when (UTC)", "Dropped"],
+        [
+            [
+                [str(s.id)],
+                [f"{s.channel}/{s.scope or '*'}", s.conversation],
+                _who(s),
+                _why(s),
+                s.dropped,
+            ]
+            for s in found
+        ],
+    )
+
+
+def _who(s: "Suppression") -> list[str]:
+    if s.bot_a and s.bot_b:
+        return [s.bot_a, s.bot_b]
+    return ["all bots, to", s.receiver] if s.receiver else ["all bots"]
+
+
+def _why(s: "Suppression") -> list[str]:
+    if s.held_by:
+        lines = [f"held by {s.held_by}", *([s.hold_note] if s.hold_note else [])]
+    else:
+        lines = [s.reason.value, f"over {s.max_events_per_window} in {s.window_seconds} s"]
+    lines.append(f"from {clock_time(s.started_at)}")
+    if s.released_at is None:
+        return [*lines, f"to   {clock_time(s.ends_at)}" if s.ends_at else "until released"]
+    lines += [f"to   {clock_time(s.released_at)}", f"released by {s.released_by}"]
+    return [*lines, s.note] if s.note and s.note != s.hold_note else lines
+
+
+def _chart_suppressions(found: Sequence["Suppression"]) -> None:
+    first, last = found[-1].started_at, max(found[0].started_at, datetime.now(UTC))
+    started, dropped = [0] * PERIODS, [0] * PERIODS
+    for s in found:
+        period = int((s.started_at - first) / (last - first) * (PERIODS - 1)) if last > first else 0
+        started[period] += 1
+        dropped[period] += s.dropped
+    output.chart(first, last, {"started": started, "dropped": dropped})
+
+
+def _fetch(form: str | None, limit: int | None) -> int | None:
+    """A table asks for one row more than it shows, to learn whether there are more."""
+    return limit if form else (limit or TABLE_ROWS) + 1
+
+
+def _mention_rest(found: Sequence[object], limit: int | None) -> None:
+    if len(found) > (limit or TABLE_ROWS):
+        click.echo(f"These are the newest {limit or TABLE_ROWS}. For more, use --limit or --csv.")
+
+
+def _matching(where: dict[str, Any]) -> str:
+    return " that matches" if any(value is not None for value in where.values()) else ""
+
+
+def _data(form: str, kind: type[Any], records: Sequence[object]) -> None:
+    columns = [field.name for field in fields(kind)]
+    output.data(form, columns, ({name: getattr(r, name) for name in columns} for r in records))

@@ -71,7 +71,10 @@ def check(
     if replay:
         logging.getLogger("loopguard_db").addFilter(lambda r: not hasattr(r, "suppression_id"))
         trial = Replay(config)
-        size = os.fstat(file.fileno()).st_size if file.seekable() else None
+        size = None
+        if file.seekable():
+            start, size = file.tell(), file.seek(0, os.SEEK_END)
+            file.seek(start)
         with output.progress("Replaying", size, shown=not sys.stdout.isatty()) as show:
             bad = answer_all(trial, parse, file, show)
         _summarise(trial)

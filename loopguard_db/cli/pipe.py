@@ -3,10 +3,12 @@
 import asyncio
 import codecs
 import json
+import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import fields
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import chain
 from io import BufferedReader
 
 from pydantic import TypeAdapter, ValidationError
@@ -23,6 +25,7 @@ _CHUNK = 2**16
 
 Parse = Callable[[str], list[Event]]
 
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _EVENT = TypeAdapter(Event)
 _VERDICT_FIELDS = [field.name for field in fields(Verdict)]
 
@@ -58,20 +61,20 @@ def answer_all(
 def _arrivals(file: BufferedReader, progress: Callable[[int], None]) -> Iterator[list[str]]:
     """The whole lines that can be read without waiting for more."""
 
-    def chunks() -> Iterator[bytes]:
-        done = 0
-        while chunk := file.read1(_CHUNK):
-            progress(done := done + len(chunk))
-            yield chunk
-
+    chunks = iter(partial(file.read1, _CHUNK), b"")
+    first = next(chunks, b"")
     # Undecodable bytes become lone surrogates, which only their own line is refused for.
-    encoding = json.detect_encoding(file.peek(4)[:4])
-    rest = ""
-    for text in codecs.iterdecode(chunks(), encoding, "surrogateescape"):
-        *lines, rest = (rest + text).split("\n")
+    decode = codecs.getincrementaldecoder(json.detect_encoding(first))("surrogateescape").decode
+    rest, done = "", 0
+    for chunk in chain([first], chunks):
+        try:
+            *lines, rest = (rest + decode(chunk)).split("\n")
+        except UnicodeError:
+            raise PayloadError("The input is not text. Save it as UTF-8.") from None
         rest = rest[: MAX_LINE + 1]  # Enough to refuse it by.
         if lines:
             yield lines
+        progress(done := done + len(chunk))
     if rest:
         yield [rest]
 
@@ -106,6 +109,8 @@ async def _answer(guard: LoopGuard, parse: Parse, lines: list[str], first: int) 
 async def _judge(guard: LoopGuard, parse: Parse, line: str) -> str:
     if len(line) > MAX_LINE:
         raise PayloadError(f"A line is limited to {MAX_LINE:,} characters.")
+    if not line.isascii() and _UNDECODED.search(line):
+        raise PayloadError("This line is not UTF-8. Save the input as UTF-8.")
     events = parse(line.removeprefix("\ufeff"))  # Files joined end to end each bring their mark.
     if len(events) == 1:
         return _as_json(await guard.check(events[0]))

@@ -79,7 +79,10 @@ class Batcher:
 
     def close_soon(self) -> None:
         """Safe from any thread, and from a finalizer."""
+        idle = self._retired or not (self._link or self._store.notes)
         self._retired = True
+        if idle:
+            return
         try:
             self.loop.call_soon_threadsafe(self.wake)
         except RuntimeError:  # The loop is closed.
@@ -141,7 +144,7 @@ class Batcher:
         too_late = time.monotonic() + self._store.timeout / 20
         while self._queue and len(checks) < MAX_BATCH:
             check = self._queue[0]
-            if check.deadline < too_late:
+            if check.deadline < too_late or check.waiter.done():
                 self._time_out([self._queue.popleft()])
                 continue
             note = check.note
@@ -219,7 +222,7 @@ class Batcher:
         try:
             yield
         finally:
-            if self._link or not self._retired:
+            if self._link or not (self._retired and self._worker and self._worker.done()):
                 await self._drain()
 
     @contextmanager

@@ -4,6 +4,7 @@ Statements are written once in SQLAlchemy Core, compiled once for each dialect, 
 on the driver's connection, which is about twice as fast as going through an engine.
 """
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -16,6 +17,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from ..errors import StoreUnavailable
 from ..text import printable
+
+REPLAN_AFTER = 2.0
 
 T = TypeVar("T")
 Row = Sequence[Any]
@@ -75,6 +78,15 @@ class Link(ABC):
     """One connection, which runs one transaction at a time."""
 
     dialect: ClassVar[type[Dialect]]
+    _replan_at = 0.0
+
+    def _replan_is_due(self) -> bool:
+        """A plan that suited a nearly empty table may scan it once it has grown."""
+        now = time.monotonic()
+        due = now >= self._replan_at
+        if due:
+            self._replan_at = now + REPLAN_AFTER
+        return due
 
     async def fetch(self, statement: Statement, rows: Sequence[Row] = ()) -> Sequence[Row]:
         """Run a statement of fixed shape on a list of rows."""

@@ -21,8 +21,7 @@ from .tables import VERSION_TABLE, digest
 _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 
 # Set for each transaction, not for the session, so that nothing leaks through a pooler.
-# A plan is made once, perhaps while the tables are empty, and must stay right as they grow: so
-# the planner is left nothing but index look-ups.
+# Planning costs more than running, so plans are reused, and the planner is left only indexes.
 _BEGIN_WRITING = (
     "BEGIN ISOLATION LEVEL READ COMMITTED;"
     "SET LOCAL synchronous_commit = on;"
@@ -158,8 +157,9 @@ class PostgresLink(Link):
         # Sorted, so that two batches cannot deadlock. State is read by later statements, since
         # under READ COMMITTED a statement sees only what was committed before it began.
         keys = ",".join(map(str, sorted(locks)))
+        replan = self._direct and self._replan_is_due()
         return (
-            f"{_BEGIN_WRITING}"
+            f"{_BEGIN_WRITING}{'DISCARD PLANS;' if replan else ''}"
             f"SET LOCAL lock_timeout = {_ms(left * 0.95)};"
             f"SET LOCAL idle_in_transaction_session_timeout = {self._idle_ms};"
             f"SELECT pg_advisory_xact_lock(unnest('{{{keys}}}'::bigint[]))"

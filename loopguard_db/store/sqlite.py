@@ -17,7 +17,7 @@ from sqlalchemy.dialects import sqlite
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from .link import Columns, Compiled, Database, Dialect, Link, LinkLost, Row, T
-from .tables import VERSION_TABLE
+from .tables import VERSION_TABLE, metadata
 from .turnstile import Turnstile
 
 OLDEST_VERSION = (3, 35)
@@ -84,6 +84,9 @@ class SQLiteFile(Database):
     def _open(self, mode: str, timeout: float) -> sqlite3.Connection:
         if sqlite3.sqlite_version_info < OLDEST_VERSION:
             raise sqlite3.NotSupportedError(f"SQLite {sqlite3.sqlite_version} is older than 3.35")
+        # SQLite itself takes a file of one byte for an empty database, and would overwrite it.
+        if self.path.is_file() and self.path.stat().st_size == 1:
+            raise sqlite3.DatabaseError("file is not a database")
         connection = sqlite3.connect(
             f"{self.path.as_uri()}?mode={mode}",
             uri=True,
@@ -165,6 +168,8 @@ class SQLiteLink(Link):
                     self._turnstile.enter(deadline)
                 # A deferred BEGIN would let two writers read the same count.
                 self._raw.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+                if writes and self._replan_is_due():
+                    self._refresh_statistics()
                 self._now = time.time_ns() // 1_000_000
                 result = _finish(work(self))
                 self._raw.execute("COMMIT")
@@ -176,9 +181,20 @@ class SQLiteLink(Link):
             finally:
                 self._turnstile.leave()
 
+    def _refresh_statistics(self) -> None:
+        """With none, SQLite uses every index. If anyone has run ANALYZE, they must stay true."""
+        if self._has_table("sqlite_stat1"):
+            self._raw.execute("PRAGMA analysis_limit = 400")
+            for table in metadata.tables:
+                self._raw.execute(f"ANALYZE {table}")
+
+    def _has_table(self, name: str) -> bool:
+        return bool(
+            self._raw.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [name]).fetchall()
+        )
+
     async def revision(self) -> str | None:
-        exists = "SELECT 1 FROM sqlite_master WHERE name = ?"
-        if not self._raw.execute(exists, [VERSION_TABLE]).fetchall():
+        if not self._has_table(VERSION_TABLE):
             return None
         row = self._raw.execute(f"SELECT max(version_num) FROM {VERSION_TABLE}").fetchone()
         return None if row[0] is None else str(row[0])

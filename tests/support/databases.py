@@ -43,6 +43,10 @@ class SQLite(Database):
         with closing(sqlite3.connect(self.path, isolation_level=None, timeout=30)) as connection:
             return connection.execute(query).fetchall()
 
+    def script(self, statements):
+        with closing(sqlite3.connect(self.path, isolation_level=None)) as connection:
+            connection.executescript(statements)
+
     def relations(self):
         names = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')"
         return {name for (name,) in self.sql(names)} - {"sqlite_sequence"}

@@ -43,7 +43,7 @@ def run(command, *, env=None, cwd=ROOT, **options):
 def run_script(code, *args):
     """Run to a clean and silent exit, and give what it said."""
     done = run(script(code, *args))
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 

@@ -1,0 +1,141 @@
+"""Forks, other event loops, cancellation, overload, and ends with or without `close`."""
+
+import asyncio
+import gc
+from textwrap import dedent
+
+import pytest
+
+from loopguard_db import LoopGuard, StoreUnavailable
+from loopguard_db.store import batching
+from tests.support.processes import run_script
+from tests.support.traffic import bot, together
+
+CHECKERS = {
+    "blocking": "guard = BlockingLoopGuard(URL, CONFIG); check = guard.check",
+    "a loop for each call": "guard = LoopGuard(URL, CONFIG); check = lambda e: asyncio.run(guard.check(e))",
+    "a loop left open": """
+guard, loops = LoopGuard(URL, CONFIG), {}
+def check(event):
+    if os.getpid() not in loops:
+        loops[os.getpid()] = loop = asyncio.new_event_loop()
+        __import__("loopguard_db.store").store.never_finalize(loop)
+    return loops[os.getpid()].run_until_complete(guard.check(event))
+""",
+}
+
+
+def using(checker, code):
+    return f"CONFIG = settings(unattended=True)\n{CHECKERS[checker]}\n{dedent(code)}"
+
+
+@pytest.mark.parametrize("checker", CHECKERS)
+def test_a_guard_works_on_both_sides_of_a_fork_and_exits_quietly_unclosed(database, checker):
+    code = """
+        say(check(bot()).remaining)
+        for _ in range(3):
+            if (pid := os.fork()) == 0:
+                say(check(bot()).remaining)
+                sys.exit()
+            assert os.waitpid(pid, 0)[1] == 0
+            say(check(bot()).remaining)
+    """
+    assert run_script(using(checker, code), database.url) == [19, 18, 17, 16, 15, 14, 13]
+
+
+def test_forking_while_threads_check_keeps_the_budget_exact(database):
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        guard = BlockingLoopGuard(URL, settings(maxEventsPerWindow=10**6), timeout=30)
+        guard.check(bot())
+        with ThreadPoolExecutor(4) as threads:
+            verdicts = threads.map(guard.check, [bot()] * 2000)
+            for _ in range(10):
+                if (pid := os.fork()) == 0:
+                    os._exit(not all(guard.check(bot()) for _ in range(10)))
+                assert os.waitpid(pid, 0)[1] == 0
+            assert all(verdicts)
+        say(10**6 - guard.check(bot()).remaining)
+    """
+    assert run_script(code, database.url) == [2102]
+
+
+@pytest.mark.parametrize("checker", ["blocking", "a loop for each call"])
+def test_a_persons_turn_is_stored_on_an_exit_without_close(database, checker):
+    assert run_script(using(checker, "say(check(person()).allowed)"), database.url) == [True]
+    assert database.count("loopguard_people") == 1
+
+
+def test_a_guard_dropped_with_calls_in_flight_exits_quietly(database):
+    code = """
+        async def main():
+            guard = LoopGuard(URL)
+            say((await guard.check(bot())).remaining)
+            tasks = [asyncio.create_task(guard.check(bot(conversation=n))) for n in range(900)]
+            await asyncio.sleep(0.001)
+        asyncio.run(main())
+        __import__("gc").collect()
+    """
+    assert run_script(code, database.url) == [19]
+
+
+async def test_loops_in_several_threads_share_one_guard(guard):
+    def elsewhere():
+        return asyncio.run(together(guard, [bot()] * 10))
+
+    batches = await asyncio.gather(
+        together(guard, [bot()] * 10), *(asyncio.to_thread(elsewhere) for _ in range(3))
+    )
+    assert sorted(v.remaining for batch in batches for v in batch if v) == list(range(20))
+
+
+async def test_a_guard_that_is_dropped_unclosed_disconnects(database):
+    before = set(batching.connected)
+    assert await LoopGuard(database.url).check(bot())
+    gc.collect()
+    await asyncio.sleep(0.2)
+    assert batching.connected == before
+
+
+async def test_cancelled_callers_spend_nothing_and_harm_nobody(guard):
+    tasks = [asyncio.create_task(guard.check(bot(n))) for n in range(10)]
+    await asyncio.sleep(0)
+    for task in tasks[::2]:
+        task.cancel()
+    assert [v.remaining for v in await asyncio.gather(*tasks[1::2])] == [19, 18, 17, 16, 15]
+
+
+async def test_close_answers_the_calls_in_flight_and_does_not_wait_for_later_ones(guard, database):
+    tasks = [asyncio.create_task(guard.check(bot(conversation=n))) for n in range(1000)]
+
+    async def endless():
+        while True:
+            await guard.check(bot(conversation="endless"))
+
+    busy = asyncio.create_task(endless())
+    await asyncio.sleep(0)
+    await guard.close()
+    assert all(task.result() for task in tasks)
+    busy.cancel()
+    assert database.count("loopguard_events") >= 1000
+
+
+async def test_under_overload_callers_time_out_and_the_rest_are_served(open_guard, database):
+    guard = await open_guard(timeout=0.5)
+    checks = [guard.check(bot(conversation=n)) for n in range(100)]
+    assert all(await asyncio.gather(*checks))
+    outcomes = []
+
+    async def call(n):
+        try:
+            outcomes.append((await guard.check(bot(conversation=n))).allowed)
+        except StoreUnavailable as error:
+            outcomes.append("already waiting" in str(error) and "turned away")
+
+    await asyncio.gather(*map(call, range(batching.MAX_WAITING + 5000)))
+    assert outcomes.count("turned away") == 5000
+    assert outcomes.count(False) > 0
+    # Only the batch that was committing as it timed out can be stored without being answered.
+    stored = database.count("loopguard_events") - 100
+    assert outcomes.count(True) <= stored <= outcomes.count(True) + 2 * batching.MAX_BATCH
+    assert await guard.check(bot())

@@ -1,0 +1,157 @@
+"""A database that is locked, down, silent or behind a pooler."""
+
+import asyncio
+import signal
+import time
+
+import pytest
+
+from loopguard_db import LoopGuard, Reason, StoreUnavailable, Verdict
+from tests.support.databases import Postgres
+from tests.support.processes import child, race, script
+from tests.support.proxy import relayed
+from tests.support.servers import pgbouncer, postgres_cluster
+from tests.support.traffic import admitted, at, bot, one_by_one, person, together, trip, unattended
+
+TIMEOUT = 0.5
+# Far below any other wait in the library, but with room for a busy machine.
+IN_TIME = TIMEOUT + 1.5
+
+
+async def fail_in_time(guard, count=30):
+    checks = (guard.check(bot(conversation="outage")) for _ in range(count))
+    async with asyncio.timeout(IN_TIME):
+        return await asyncio.gather(*checks, return_exceptions=True)
+
+
+async def expect_outage(guard):
+    assert {type(outcome) for outcome in await fail_in_time(guard)} == {StoreUnavailable}
+    assert await guard.check(person())
+
+
+async def expect_recovery(guard, until):
+    assert (await guard.check(bot())).until == until
+    assert (await guard.check(bot(conversation="outage"))).remaining == 19
+
+
+@pytest.mark.parametrize("on_error", ["raise", "allow", "refuse"])
+async def test_a_lock_held_by_someone_else_ends_as_on_error_says(open_guard, database, on_error):
+    guard = await open_guard(timeout=TIMEOUT, on_error=on_error)
+    tripped = await trip(guard)
+    async with database.locked():
+        outcomes = await fail_in_time(guard)
+    if on_error == "raise":
+        assert all(isinstance(e, StoreUnavailable) and "lock" in str(e) for e in outcomes)
+    else:
+        assert set(outcomes) == {
+            Verdict(allowed=on_error == "allow", reason=Reason.STORE_UNAVAILABLE)
+        }
+    await expect_recovery(guard, tripped.until)
+
+
+async def test_each_caller_has_a_timeout_of_its_own(open_guard, database):
+    guard = await open_guard(timeout=2)
+    async with database.locked():
+        early = asyncio.create_task(guard.check(bot()))
+        await asyncio.sleep(1.2)
+        late = asyncio.create_task(guard.check(bot()))
+        with pytest.raises(StoreUnavailable):
+            await early
+    assert (await late).remaining == 19
+
+
+async def test_an_outage_is_one_warning_not_one_for_each_event(open_guard, database, caplog):
+    guard = await open_guard(timeout=TIMEOUT, on_error="refuse")
+    async with database.locked():
+        await fail_in_time(guard)
+    assert [record.levelname for record in caplog.records] == ["WARNING"]
+
+
+async def test_a_crash_of_postgres_loses_no_cooldown_even_with_synchronous_commit_off(clock):
+    with postgres_cluster() as cluster:
+        database = Postgres(cluster.url).migrate()
+        database.sql("ALTER DATABASE postgres SET synchronous_commit = off")
+        async with LoopGuard(database.url, timeout=TIMEOUT, clock=clock) as guard:
+            await trip(guard)
+            cluster.crash()
+            await expect_outage(guard)
+            async with LoopGuard(database.url, on_error="allow", clock=clock) as opened_meanwhile:
+                assert (await opened_meanwhile.check(bot())).reason == "store_unavailable"
+                cluster.start()
+                assert (await opened_meanwhile.check(bot())).until == at(60)
+            await expect_recovery(guard, at(60))
+
+
+async def test_a_terminated_connection_is_replaced_unnoticed(postgres):
+    async with LoopGuard(postgres.url) as guard:
+        for remaining in (19, 18, 17):
+            assert postgres.sql(
+                "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "
+                "WHERE application_name = 'loopguard-db' AND datname = current_database()"
+            ) == [(True,)]
+            assert (await guard.check(bot())).remaining == remaining
+
+
+async def test_a_server_that_goes_silent(postgres):
+    async with relayed(postgres) as relay, LoopGuard(relay.url, timeout=TIMEOUT) as guard:
+        tripped = await trip(guard)
+        relay.silent = True
+        await expect_outage(guard)  # In mid-session.
+        await expect_outage(guard)  # While connecting.
+        await expect_outage(LoopGuard(relay.url, timeout=TIMEOUT))  # On first use.
+        relay.silent = False
+        await expect_recovery(guard, tripped.until)
+
+
+async def test_a_commit_of_unknown_outcome_is_not_retried(postgres):
+    async with relayed(postgres) as relay, LoopGuard(relay.url) as guard:
+        for message_id in (None, "m"):
+            await guard.check(bot(conversation="connects"))
+            relay.lose_next_commit_reply = True
+            with pytest.raises(StoreUnavailable):
+                await guard.check(bot(message_id))
+        retried, fresh = await one_by_one(guard, [bot("m"), bot()])
+    assert (retried.allowed, retried.duplicate, fresh.remaining) == (True, True, 17)
+
+
+async def test_a_gateway_frozen_in_mid_transaction_blocks_others_for_half_its_timeout(postgres):
+    code = """
+        from loopguard_db.store import ledger
+        decide = ledger.decide
+        def freeze(case):
+            ledger.decide = decide
+            say("freezing")
+            os.kill(os.getpid(), signal.SIGSTOP)
+            return decide(case)
+        ledger.decide = freeze
+        guard = BlockingLoopGuard(URL, timeout=2, on_error="refuse")
+        guard.check(bot("frozen"))
+        say(guard.check(bot("frozen")).allowed)
+    """
+    async with LoopGuard(postgres.url, timeout=2) as guard:
+        with child(script(code, postgres.url)) as frozen:
+            assert frozen.hear() == "freezing"
+            started = time.monotonic()
+            assert (await guard.check(bot())).remaining == 19
+            assert time.monotonic() - started > 0.2, "it was never blocked"
+            frozen.send_signal(signal.SIGCONT)
+            assert frozen.hear() is True
+    assert postgres.count("loopguard_events") == 2
+
+
+async def test_pgbouncer_in_transaction_mode_needs_no_setting(server):
+    code = """
+        async def main():
+            async with LoopGuard(URL, migrate=True, timeout=30) as guard:
+                wait_for_start()
+                say(admitted(await one_by_one(guard, [bot(conversation=n % 3) for n in range(60)])))
+        asyncio.run(main())
+    """
+    with server.new_database() as database, pgbouncer(database.parts) as port:
+        pooled = Postgres(database.at(host="127.0.0.1", port=port, query={}))
+        assert sum(race(4, code, pooled.url)) == 60
+        async with LoopGuard(pooled.url, unattended(3)) as guard:
+            assert admitted(await together(guard, [person(), *[bot()] * 5])) == 4
+            await guard.release((await guard.status(conversation="room"))[0].id)
+            assert await guard.check(bot())
+        assert {pooled.value("SHOW enable_seqscan") for _ in range(6)} == {"on"}

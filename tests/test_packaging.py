@@ -1,0 +1,53 @@
+"""An installed copy works with no checkout beside it."""
+
+import shutil
+import sys
+
+import pytest
+import uv
+
+from tests.support.processes import run
+from tests.support.traffic import ROOT
+
+
+def succeed(*command, **options):
+    done = run(list(map(str, command)), **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_runs_demo_and_migrate(tmp_path, server, source):
+    clone, venv, tool = tmp_path / "clone", tmp_path / "venv", uv.find_uv_bin()
+    shutil.copytree(ROOT, clone, ignore=shutil.ignore_patterns(".*", "__pycache__", "*.db*"))
+    if source == "wheel":
+        succeed(tool, "build", "--python", sys.executable, "--out-dir", tmp_path, clone)
+        (package,) = tmp_path.glob("*.whl")
+    else:
+        git = ["git", "-C", clone, "-c", "user.name=test", "-c", "user.email=test@example.org"]
+        for step in (["init"], ["add", "."], ["commit", "--message=test"]):
+            succeed(*git, *step)
+        package = f"git+file://{clone}"
+    succeed(tool, "venv", "--python", sys.executable, venv)
+    succeed(tool, "pip", "install", "--python", venv, "--constraint", "requirements.lock", package)
+    shutil.rmtree(clone)
+
+    command, python = venv / "bin/loopguard-db", venv / "bin/python"
+    assert "message 22: refused" in succeed(command, "demo", cwd=tmp_path)
+    with server.new_database() as postgres:
+        for database in ("new.db", postgres.url):
+            assert "up to date" in succeed(command, "migrate", "--database", database, cwd=tmp_path)
+            assert "refused" in succeed(command, "demo", "--database", database, cwd=tmp_path)
+    assert list(venv.glob("lib/*/site-packages/loopguard_db/py.typed"))
+
+    # No SDK is installed here.
+    succeed(python, "-c", "from loopguard_db import *; import loopguard_db.channels", cwd=tmp_path)
+    for hook, extra in [
+        ("discord_py", "discord"),
+        ("slack_bolt", "slack"),
+        ("matrix_nio", "matrix"),
+        ("lark_oapi", "feishu"),
+        ("aiogram", "telegram"),
+    ]:
+        failed = run([python, "-c", f"import loopguard_db.integrations.{hook}"], cwd=tmp_path)
+        assert failed.stderr.endswith(f"Install the extra loopguard-db[{extra}].\n")

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import fields
 from functools import lru_cache, partial
-from itertools import chain
 from io import BufferedReader
+from itertools import chain
 
 from pydantic import TypeAdapter, ValidationError
 

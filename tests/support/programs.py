@@ -14,7 +14,8 @@ def search(program):
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda p: float(p.parent.name))
     folders = [os.environ["PATH"], CONDA_PREFIX / "bin", *reversed(debian), "/usr/sbin"]
     found = shutil.which(program, path=os.pathsep.join(map(str, folders)))
-    return found and Path(found).resolve()
+    # Postgres's other programs are beside the real initdb. Redis goes by the name of its link.
+    return found and (Path(found).resolve() if program == "initdb" else Path(found))
 
 
 def find(program):

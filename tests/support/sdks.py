@@ -2,8 +2,8 @@
 
 import asyncio
 import json
-from contextlib import asynccontextmanager
 import sys
+from contextlib import asynccontextmanager
 from functools import wraps
 from uuid import uuid4
 

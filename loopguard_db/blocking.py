@@ -1,7 +1,6 @@
 """The guard for code without an event loop. It runs `LoopGuard` on a loop of its own."""
 
 import atexit
-import threading
 from collections.abc import Callable, Coroutine
 from datetime import datetime, timedelta
 from functools import wraps
@@ -14,36 +13,10 @@ from .config import Config, ConfigSource
 from .errors import StoreUnavailable
 from .events import Event, Verdict
 from .guard import LoopGuard
+from .store.waiters import ThreadWaiter
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-
-class _Answer:
-    """A future for one waiting thread, at a fraction of the cost of `concurrent.futures`'."""
-
-    __slots__ = ("_outcome", "_pending")
-
-    def __init__(self) -> None:
-        self._outcome: Verdict | BaseException | None = None
-        self._pending = threading.Lock()
-        self._pending.acquire()
-
-    def done(self) -> bool:
-        return self._outcome is not None
-
-    def set_result(self, outcome: Verdict | BaseException, /) -> None:
-        self._outcome = outcome
-        self._pending.release()
-
-    set_exception = set_result
-
-    def wait(self) -> Verdict:
-        self._pending.acquire()
-        if isinstance(self._outcome, BaseException):
-            raise self._outcome
-        assert self._outcome is not None
-        return self._outcome
 
 
 def _blocking(
@@ -110,7 +83,7 @@ class BlockingLoopGuard:
             if policy.unattended and guard._note_person(event, policy):
                 guard._store.batcher(background.loop()).wake_from_thread()
             return verdict
-        batcher, answer = guard._store.batcher(background.loop()), _Answer()
+        batcher, answer = guard._store.batcher(background.loop()), ThreadWaiter()
         try:
             guard._enqueue(batcher, event, policy, answer)
             batcher.wake_from_thread()

@@ -35,27 +35,27 @@ class Budget:
     be numbered without renumbering those after it, so it goes to the lane with the opposite sign.
     """
 
-    key: int
     round: int
     cooldown: Cooldown | None
     """The latest one, unless it was released. It may be over."""
-    newest_ms: int = -FOREVER
+    in_order_from: int = -FOREVER
+    """An event before this time is late."""
     newest_ordinal: int = 0
     stored_after: dict[int, int] = field(default_factory=dict)
     """For the start of each window that the batch asks about, the stored events after it."""
-    stored_times: list[int] = field(default_factory=list)
-    """Sorted, and loaded only around late events."""
+    stored_times: tuple[int, ...] = ()
+    """Loaded only around late events."""
     added_times: list[int] = field(default_factory=list)
     """Sorted: the events that this batch has admitted so far."""
 
     def count(self, at: int, window_seconds: int) -> int:
         """How many events the fullest window that includes the moment `at` holds."""
         window, added = window_seconds * 1000, self.added_times
-        if at >= self.newest_ms:
-            start = at - window
-            return self.stored_after.get(start, 0) + len(added) - bisect_right(added, start)
+        if at >= self.in_order_from:
+            stored = self.stored_after.get(at - window, 0)
+            return stored + len(added) - bisect_right(added, at - window) if added else stored
         # Such a window is at its fullest when it ends at `at` itself, or at a later event.
-        times = sorted(self.stored_times + added)
+        times = sorted((*self.stored_times, *added))
         later = times[bisect_right(times, at) : bisect_left(times, at + window)]
         return max(
             bisect_right(times, end) - bisect_right(times, end - window) for end in (at, *later)
@@ -63,13 +63,13 @@ class Budget:
 
     def add(self, at: int) -> Place:
         insort(self.added_times, at)
-        if at < self.newest_ms:
+        if at < self.in_order_from:
             return -self.round, 0
-        self.newest_ms = at
+        self.in_order_from = at
         self.newest_ordinal += 1
         return self.round, self.newest_ordinal
 
     def restart(self) -> None:
         self.round += 1
-        self.newest_ms, self.newest_ordinal = -FOREVER, 0
-        self.stored_after, self.stored_times, self.added_times = {}, [], []
+        self.in_order_from, self.newest_ordinal = -FOREVER, 0
+        self.stored_after, self.stored_times, self.added_times = {}, (), []

@@ -20,9 +20,10 @@ from .records import Filter, Health, PairActivity, Period, Pruned, Suppression
 from .store import Store, audit, holds, pruning
 from .store.batching import Batcher
 from .store.link import Link, T
-from .store.requests import Check, Note, Waiter
+from .store.requests import Check, Note
 from .store.tables import REVISIONS, room_key
 from .store.urls import locate
+from .store.waiters import Waiter
 from .text import printable
 from .times import MILLISECOND, to_ms
 
@@ -115,7 +116,7 @@ class LoopGuard:
     def _note_person(self, event: Event, policy: Policy) -> bool:
         if event.author != "human" or not (policy.enabled and event.scope and event.conversation):
             return False
-        keep_ms = max(self._store.retention_ms, policy.longest_window_seconds * 1000)
+        keep_ms = max(self._store.retention_ms, policy.longest_window_ms)
         self._store.notes.add(Note(event, self._injected_now(), keep_ms))
         return True
 

@@ -1,6 +1,7 @@
 """The settings in force for one event."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 
@@ -16,7 +17,7 @@ STANDARD_UNATTENDED = (Limit(50, 3600), Limit(120, 86400))
 """What `unattended: true` stands for."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Policy:
     """What all the layers of a config come to. The defaults here are the built-in layer."""
 
@@ -28,9 +29,10 @@ class Policy:
     exempt_senders: frozenset[str] = frozenset()
     allow_bots: bool | Literal["mentions"] = True
 
-    @property
-    def longest_window_seconds(self) -> int:
-        longest = self.window_seconds
-        for limit in self.unattended:
-            longest = max(longest, limit.window_seconds)
-        return longest
+    @cached_property
+    def unattended_windows_ms(self) -> tuple[int, ...]:
+        return tuple(limit.window_seconds * 1000 for limit in self.unattended)
+
+    @cached_property
+    def longest_window_ms(self) -> int:
+        return max((self.window_seconds * 1000, *self.unattended_windows_ms))

@@ -94,7 +94,8 @@ def decide(case: Case) -> Decision:
     full = []
     for limit in policy.unattended:
         left = limit.max_events_per_window - receiver.count(now, limit.window_seconds)
-        room = min(room, left)
+        if left < room:
+            room = left
         if left <= 0:
             full.append(limit)
     if full:

@@ -20,7 +20,7 @@ from ..rules import Decision
 from . import ledger
 from .link import Link, LinkLost
 from .requests import Check, Note
-from .tables import room_key
+from .waiters import let_run
 
 if TYPE_CHECKING:
     from . import Store
@@ -124,6 +124,8 @@ class Batcher:
             self._reap()
         try:
             await self._commit(checks, notes)
+            if len(checks) > 1 or self._queue:
+                await let_run([check.waiter for check in checks])
         except BaseException as error:
             log.debug("A batch failed: %r", error)
             self._fail(checks, error)
@@ -164,7 +166,7 @@ class Batcher:
         if not (checks or notes):
             return
         locks = {check.room_key for check in checks}
-        locks.update(room_key(note.conversation[0], note.conversation[2]) for note in notes)
+        locks.update(note.room_key for note in notes)
         work = partial(self._transaction, checks, notes)
 
         def deadline() -> float:

@@ -11,7 +11,7 @@ from ..times import to_ms
 from . import statements
 from .link import Link, Row
 from .requests import Check, Note
-from .statements import PAIR, RECEIVER, Series
+from .statements import LATE, PAIR, RECEIVER, Series
 
 _NOWHERE = (None, None)
 
@@ -76,8 +76,8 @@ async def _read(link: Link, checks: Sequence[Check]) -> list[Case]:
     pairs = _Budgets(PAIR, Reason.PAIR_BUDGET)
     cases, held, unattended = [], [], []
     for check, row in zip(checks, await link.fetch(statements.probe_pairs, probes), strict=True):
-        now, written, deliveries, has_holds = row[7:]
-        pair = pairs.load(check.pair_key, row, written, (check.policy.window_seconds,))
+        now, written, deliveries, has_holds = row[6:]
+        pair = pairs.load(check.pair_key, row, written, (check.policy.window_seconds * 1000,))
         case = Case(check.event, check.policy, now, written, pair, deliveries)
         cases.append(case)
         if has_holds:
@@ -112,18 +112,18 @@ async def _read_holds(link: Link, held: list[tuple[Check, Case]]) -> None:
 
 
 async def _read_receivers(link: Link, unattended: list[tuple[Check, Case]]) -> None:
-    windows = [[limit.window_seconds for limit in c.policy.unattended] for c, _ in unattended]
-    most = max(map(len, windows))
-    probes = [
-        (check.receiver_key, check.people_key, case.now)
-        + tuple(case.now - seconds * 1000 for seconds in own)
-        + (None,) * (most - len(own))
-        for (check, case), own in zip(unattended, windows, strict=True)
+    probes: list[tuple[int | None, ...]] = [
+        (check.receiver_key, check.people_key, case.now, *case.policy.unattended_windows_ms)
+        for check, case in unattended
     ]
-    rows = await link.fetch(statements.probe_receivers(most), probes)
+    width = max(map(len, probes))
+    if min(map(len, probes)) < width:
+        probes = [probe + (None,) * (width - len(probe)) for probe in probes]
+    rows = await link.fetch(statements.probe_receivers(width - 3), probes)
     receivers = _Budgets(RECEIVER, Reason.UNATTENDED_BUDGET)
-    for (check, case), own, row in zip(unattended, windows, rows, strict=True):
-        case.receiver = receivers.load(check.receiver_key, row, case.now, own, check.people_key)
+    for (check, case), row in zip(unattended, rows, strict=True):
+        windows = case.policy.unattended_windows_ms
+        case.receiver = receivers.load(check.receiver_key, row, case.now, windows, check.people_key)
     await receivers.look_closer(link)
 
 
@@ -140,26 +140,27 @@ class _Budgets:
     def load(
         self, key: int, row: Row, at: int, windows: Sequence[int], people_key: int | None = None
     ) -> Budget:
+        round_, cooldown_id, ends_ms, newest = row[:4]
         budget = self._budgets.get(key)
         if budget is None:
-            round_, cooldown_id, ends_ms, newest_ms, newest_ordinal = row[:5]
             cooldown = None if ends_ms is None else Cooldown(self._reason, ends_ms, cooldown_id)
-            budget = self._budgets[key] = Budget(key, round_, cooldown)
-            if newest_ms is not None:
-                budget.newest_ms, budget.newest_ordinal = newest_ms, newest_ordinal
+            budget = self._budgets[key] = Budget(round_, cooldown)
 
-        column = 5
-        for seconds in windows:
-            oldest, late = row[column], row[column + 1]
-            in_order = 0 if oldest is None else budget.newest_ordinal - oldest + 1
-            budget.stored_after[at - seconds * 1000] = in_order + late
-            column += 2
+        if newest == LATE:
+            budget.in_order_from = max(budget.in_order_from, at + 1)
+        elif newest:
+            budget.newest_ordinal = newest
+            column = 4
+            for window in windows:
+                oldest, late = row[column], row[column + 1]
+                budget.stored_after[at - window] = newest - oldest + 1 + late if oldest else late
+                column += 2
 
-        # An event is late if it comes before a stored one, or an earlier one of this batch.
-        if at >= self._latest.get(key, budget.newest_ms):
+        # An event is also late if it comes before an earlier one of this batch.
+        if newest != LATE and at >= self._latest.get(key, at):
             self._latest[key] = at
         else:
-            reach = max(windows) * 1000
+            reach = max(windows)
             self._spans.setdefault((key, people_key), []).append((at - reach, at + reach))
         return budget
 
@@ -175,9 +176,7 @@ class _Budgets:
         ]
         for key, times in await link.fetch(statements.times_between(self._series), ranges):
             if times:
-                self._budgets[key].stored_times += map(int, times.split(","))
-        for key, _ in self._spans:
-            self._budgets[key].stored_times.sort()
+                self._budgets[key].stored_times += tuple(map(int, times.split(",")))
 
 
 def _disjoint(spans: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
@@ -227,7 +226,7 @@ def _event_row(check: Check, case: Case, decision: Decision, retention_ms: int) 
         check.pair_key,
         case.now,
         case.written,
-        case.now + max(retention_ms, case.policy.longest_window_seconds * 1000),
+        case.now + max(retention_ms, case.policy.longest_window_ms),
         0 if cooldown else 1,
         cooldown.id if cooldown else None,
         *(decision.in_pair or _NOWHERE),

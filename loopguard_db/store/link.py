@@ -8,7 +8,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, ClassVar, TypeVar
 
@@ -49,6 +49,11 @@ class Dialect(ABC):
     def insert(table: sa.Table) -> Any:
         """An INSERT that has `on_conflict_do_update`."""
 
+    @staticmethod
+    def packed(query: sa.Select[*tuple[Any, ...]]) -> sa.ClauseElement | None:
+        """The query with all its rows in one JSON array, where the driver is better off so."""
+        return None
+
 
 Statement = Callable[[type[Dialect]], sa.ClauseElement]
 
@@ -59,6 +64,7 @@ class Compiled:
     names: Sequence[str]
     """The name of each positional parameter."""
     values: dict[str, Any]
+    packed: bool = False
 
     @classmethod
     def of(cls, statement: sa.ClauseElement, dialect: type[Dialect]) -> "Compiled":
@@ -66,12 +72,15 @@ class Compiled:
             dialect=dialect.sqlalchemy, compile_kwargs={"render_postcompile": True}
         )
         assert isinstance(compiled, sa.sql.compiler.SQLCompiler)
-        return cls(str(compiled), compiled.positiontup or (), compiled.params)
+        return cls(str(compiled), tuple(compiled.positiontup or ()), compiled.params)
 
 
 @cache
 def compiled(statement: Statement, dialect: type[Dialect]) -> Compiled:
-    return Compiled.of(statement(dialect), dialect)
+    built = statement(dialect)
+    if isinstance(built, sa.Select) and (packed := dialect.packed(built)) is not None:
+        return replace(Compiled.of(packed, dialect), packed=True)
+    return Compiled.of(built, dialect)
 
 
 class Link(ABC):

@@ -4,12 +4,14 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import cache
 from typing import Any
 from uuid import uuid4
 
 import asyncpg
 import sqlalchemy as sa
 from asyncpg.prepared_stmt import PreparedStatement
+from pydantic_core import to_json
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
@@ -20,17 +22,15 @@ from .tables import VERSION_TABLE, digest
 
 _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 
-# Set for each transaction, not for the session, so that nothing leaks through a pooler.
-# Planning costs more than running, so plans are reused, and the planner is left only indexes.
-_BEGIN_WRITING = (
-    "BEGIN ISOLATION LEVEL READ COMMITTED;"
-    "SET LOCAL synchronous_commit = on;"
-    "SET LOCAL plan_cache_mode = force_generic_plan;"
-    "SET LOCAL enable_seqscan = off;"
-    "SET LOCAL enable_bitmapscan = off;"
-    "SET LOCAL enable_hashjoin = off;"
-    "SET LOCAL enable_mergejoin = off;"
-    "SET LOCAL jit = off;"
+_SETTINGS = (
+    "synchronous_commit = on",
+    # Planning costs more than running, so plans are reused, and the planner is left only indexes.
+    "plan_cache_mode = force_generic_plan",
+    "enable_seqscan = off",
+    "enable_bitmapscan = off",
+    "enable_hashjoin = off",
+    "enable_mergejoin = off",
+    "jit = off",
 )
 _BEGIN_READING = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off"
 
@@ -47,7 +47,9 @@ class PostgresDialect(Dialect):
     @staticmethod
     def rows(columns: Columns) -> sa.FromClause:
         arrays = (
-            sa.bindparam(f"column_{n}", [], postgresql.ARRAY(type_))
+            sa.cast(sa.cast(sa.bindparam(f"literal_{n}", ""), sa.Text), postgresql.ARRAY(type_))
+            if isinstance(type_, sa.Integer)
+            else sa.bindparam(f"array_{n}", [], postgresql.ARRAY(type_))
             for n, type_ in enumerate(columns.values())
         )
         typed = (sa.column(name, type_) for name, type_ in columns.items())
@@ -112,8 +114,12 @@ class PostgresLink(Link):
     ) -> None:
         self._server = server
         self._connection = connection
-        # Half of the timeout, so that those who wait for a frozen gateway still finish in time.
-        self._idle_ms = _ms(timeout / 2)
+        self._settings = (
+            *_SETTINGS,
+            f"lock_timeout = {_ms(timeout)}",
+            # Half, so that those who wait for a frozen gateway still finish in time.
+            f"idle_in_transaction_session_timeout = {_ms(timeout / 2)}",
+        )
         self._direct = False
         self._prepared: dict[str, PreparedStatement[Any]] = {}
 
@@ -121,10 +127,11 @@ class PostgresLink(Link):
         if not rows:
             arguments = [statement.values[name] for name in statement.names]
             return await self._connection.fetch(statement.sql, *arguments)
-        values = statement.values | {
-            f"column_{n}": c for n, c in enumerate(zip(*rows, strict=True))
-        }
-        arguments = [values[name] for name in statement.names]
+        columns = list(zip(*rows, strict=True))
+        arguments = [
+            statement.values[name] if n is None else encode(columns[n])
+            for name, n, encode in _layout(statement.names)
+        ]
         if not self._direct:
             return await self._connection.fetch(statement.sql, *arguments)
         if statement.sql not in self._prepared:
@@ -135,11 +142,10 @@ class PostgresLink(Link):
     async def transact(
         self, work: Callable[[Link], Awaitable[T]], locks: Collection[int] | None, deadline: float
     ) -> T:
-        left = deadline - time.monotonic()
         committing = False
         try:
-            async with asyncio.timeout(left):
-                await self._connection.execute(self._begin(locks, left))
+            async with asyncio.timeout(deadline - time.monotonic()):
+                await self._connection.execute(self._begin(locks))
                 result = await work(self)
                 committing = not self._connection.is_closed()
                 await self._connection.execute("COMMIT")
@@ -151,23 +157,22 @@ class PostgresLink(Link):
                 raise self._explain(error, lost) from error
             raise
 
-    def _begin(self, locks: Collection[int] | None, left: float) -> str:
+    def _begin(self, locks: Collection[int] | None) -> str:
         if locks is None:
             return _BEGIN_READING
+        steps = ["BEGIN ISOLATION LEVEL READ COMMITTED"]
+        if not self._direct:  # Nothing may outlast the transaction, or other clients would get it.
+            steps += (f"SET LOCAL {setting}" for setting in self._settings)
+        elif self._replan_is_due():
+            steps += ("DISCARD PLANS", *(f"SET {setting}" for setting in self._settings))
         # Sorted, so that two batches cannot deadlock. State is read by later statements, since
         # under READ COMMITTED a statement sees only what was committed before it began.
-        keys = ",".join(map(str, sorted(locks)))
-        replan = self._direct and self._replan_is_due()
-        return (
-            f"{_BEGIN_WRITING}{'DISCARD PLANS;' if replan else ''}"
-            f"SET LOCAL lock_timeout = {_ms(left * 0.95)};"
-            f"SET LOCAL idle_in_transaction_session_timeout = {self._idle_ms};"
-            f"SELECT pg_advisory_xact_lock(unnest('{{{keys}}}'::bigint[]))"
-        )
+        keys = f"unnest('{_array_literal(sorted(locks))}'::bigint[])"
+        return f"{';'.join(steps)};SELECT pg_advisory_xact_lock({keys})"
 
     def _explain(self, error: Exception, lost: bool) -> StoreUnavailable:
         if isinstance(error, TimeoutError):
-            return self._server.unavailable("it did not answer in time")
+            return self._server.unavailable("it was locked, busy or silent for too long")
         failure = self._server.unavailable(error)
         return LinkLost(*failure.args) if lost else failure
 
@@ -183,9 +188,15 @@ class PostgresLink(Link):
         return None if found is None else str(found)
 
     async def warnings(self) -> list[str]:
-        if await self._connection.fetchval("SHOW fsync") == "on":
-            return []
-        return ["The server runs with fsync off, so a power cut can lose cooldowns."]
+        risks = {
+            "fsync": "a power cut can lose cooldowns",
+            "autovacuum": "pruned rows are never reclaimed, and checks grow slow",
+        }
+        return [
+            f"The server runs with {setting} off, so {risk}."
+            for setting, risk in risks.items()
+            if await self._connection.fetchval(f"SHOW {setting}") == "off"
+        ]
 
     async def close(self) -> None:
         self.abandon()
@@ -194,6 +205,27 @@ class PostgresLink(Link):
     def abandon(self) -> None:
         with suppress(RuntimeError):  # The loop is closed, but the server has been told.
             self._connection.terminate()
+
+
+@cache
+def _layout(names: Sequence[str]) -> list[tuple[str, int | None, Callable[[Row], object]]]:
+    """For each parameter: its name, the column of the rows that it takes, and in what form."""
+    layout: list[tuple[str, int | None, Callable[[Row], object]]] = []
+    for name in names:
+        form, _, n = name.partition("_")
+        layout.append(
+            (
+                name,
+                int(n) if form in ("literal", "array") else None,
+                _array_literal if form == "literal" else tuple,
+            )
+        )
+    return layout
+
+
+def _array_literal(numbers: Row) -> str:
+    # asyncpg spends ten times as long on an array, asking of each number whether it is a list.
+    return f"{{{to_json(numbers).decode()[1:-1]}}}"
 
 
 def _ms(seconds: float) -> int:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from ..records import Pruned
 from .link import Link
-from .statements import delete_expired
+from .statements import delete, expired
 from .tables import cooldowns, events, people
 
 STEP = 512
@@ -18,7 +18,9 @@ PAUSE_MS = 1000
 
 
 async def delete_some(link: Link, table: sa.Table, now: int) -> int:
-    return len(await link.fetch(delete_expired(table, STEP), [(now,)]))
+    if keys := await link.fetch(expired(table, STEP), [(now,)]):
+        await link.fetch(delete(table), keys)
+    return len(keys)
 
 
 class Pruner:

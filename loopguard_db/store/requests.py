@@ -3,25 +3,33 @@
 import threading
 import time
 from collections import OrderedDict
+from functools import lru_cache
 from itertools import islice
-from typing import Protocol
 
-from ..events import Event, Verdict
+from ..events import Event
 from ..policy import Policy
 from ..times import to_ms
 from .tables import digest, room_key
+from .waiters import Waiter
 
 
-class Waiter(Protocol):
-    """The part of a future through which a caller is answered."""
+# The same few bots send most of the events, and a look-up costs a tenth of the digests.
+@lru_cache(maxsize=2048)
+def _pair_keys(*ids: str) -> tuple[int, int, tuple[str, str]]:
+    channel, scope, conversation, sender, receiver = ids
+    bots = (sender, receiver) if sender < receiver else (receiver, sender)
+    pair = digest("pair", channel, scope, conversation, *bots)
+    return room_key(channel, conversation), pair, bots
 
-    def done(self) -> bool: ...
-    def set_result(self, verdict: Verdict, /) -> None: ...
-    def set_exception(self, error: BaseException, /) -> None: ...
+
+@lru_cache(maxsize=2048)
+def _receiver_keys(*ids: str) -> tuple[int, int]:
+    return digest("receiver", *ids), _conversation_keys(*ids[:3])[1]
 
 
-def people_key(event: Event) -> int:
-    return digest(f"people\0{event.channel}\0{event.scope}\0{event.conversation}")
+@lru_cache(maxsize=2048)
+def _conversation_keys(channel: str, scope: str, conversation: str) -> tuple[int, int]:
+    return room_key(channel, conversation), digest("people", channel, scope, conversation)
 
 
 class Check:
@@ -53,23 +61,21 @@ class Check:
         self.note: Note | None = None
         """A person's turn that came before this check, and was not yet written."""
 
-        a, b = event.sender or "", event.receiver or ""
-        self.bots = (a, b) if a < b else (b, a)
-        place = f"{event.channel}\0{event.scope}\0{event.conversation}"
-        self.room_key = room_key(event.channel, event.conversation)
-        self.pair_key = digest(f"pair\0{place}\0{self.bots[0]}\0{self.bots[1]}")
-        self.receiver_key = digest(f"receiver\0{place}\0{b}") if policy.unattended else 0
-        self.people_key = people_key(event) if policy.unattended else 0
+        place = event.channel, event.scope, event.conversation
+        self.room_key, self.pair_key, self.bots = _pair_keys(*place, event.sender, event.receiver)
+        self.receiver_key = self.people_key = 0
+        if policy.unattended:
+            self.receiver_key, self.people_key = _receiver_keys(*place, event.receiver)
 
 
 class Note:
     """That a person spoke in a conversation, and when. Nobody waits for it."""
 
-    __slots__ = ("conversation", "heard", "keep_ms", "key", "now", "sent", "written")
+    __slots__ = ("conversation", "heard", "keep_ms", "key", "now", "room_key", "sent", "written")
 
     def __init__(self, event: Event, now: int | None, keep_ms: int) -> None:
-        self.key = people_key(event)
         self.conversation = (event.channel, event.scope, event.conversation)
+        self.room_key, self.key = _conversation_keys(*self.conversation)
         self.sent = None if event.sent_at is None else to_ms(event.sent_at)
         self.now = now
         self.heard = time.monotonic()

@@ -6,13 +6,14 @@ import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 from weakref import WeakSet
 
 import aiosqlite
 import sqlalchemy as sa
-from pydantic_core import to_json
+from pydantic_core import from_json
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
@@ -21,6 +22,14 @@ from .tables import VERSION_TABLE, metadata
 from .turnstile import Turnstile
 
 OLDEST_VERSION = (3, 35)
+_MOST_ROWS = 256
+_PRAGMAS = (
+    "synchronous = FULL",
+    "fullfsync = ON",  # A plain fsync does not flush on macOS.
+    "temp_store = MEMORY",
+    "cache_size = -12000",
+    "wal_autocheckpoint = 4000",
+)
 
 
 class SQLiteDialect(Dialect):
@@ -32,14 +41,15 @@ class SQLiteDialect(Dialect):
 
     @staticmethod
     def rows(columns: Columns) -> sa.FromClause:
-        each = sa.func.json_each(sa.bindparam("rows", "")).table_valued("key", "value")
-        fields = (
-            sa.func.json_extract(each.c.value, sa.literal_column(f"'$[{n}]'"), type_=type_).label(
-                name
-            )
-            for n, (name, type_) in enumerate(columns.items())
-        )
-        return sa.select(each.c.key.label("n"), *fields).subquery()
+        named = {"n": sa.Integer(), **columns}
+        fields = ", ".join(f"column{n} AS {name}" for n, name in enumerate(named, 1))
+        values = sa.text(f"SELECT {fields} FROM (VALUES :rows)").bindparams(rows=None)
+        return values.columns(*(sa.column(*column) for column in named.items())).subquery()
+
+    @staticmethod
+    def packed(query: sa.Select[*tuple[Any, ...]]) -> sa.ClauseElement | None:
+        # sqlite3 gives up the GIL for every row, and may wait 5 ms to get it back each time.
+        return sa.select(sa.func.json_group_array(sa.func.json_array(*query.subquery().c)))
 
     insert = staticmethod(sqlite.insert)
 
@@ -93,12 +103,15 @@ class SQLiteFile(Database):
             timeout=timeout,
             isolation_level=None,
             check_same_thread=False,
+            cached_statements=256,
         )
         try:
-            connection.execute("PRAGMA synchronous = FULL")
-            connection.execute("PRAGMA fullfsync = ON")  # A plain fsync does not flush on macOS.
-            # The journal mode of a file that someone else made is theirs to choose.
+            for pragma in _PRAGMAS:
+                connection.execute(f"PRAGMA {pragma}")
+            # The layout of a file that someone else made is theirs to choose.
             if mode == "rwc" and connection.execute("PRAGMA page_count").fetchone() == (0,):
+                # Each event rewrites a page of the pair index for the sake of one short entry.
+                connection.execute("PRAGMA page_size = 2048")
                 connection.execute("PRAGMA journal_mode = WAL")
         except BaseException:
             connection.close()
@@ -148,8 +161,28 @@ class SQLiteLink(Link):
         _links.add(self)
 
     async def execute(self, statement: Compiled, rows: Sequence[Row]) -> Sequence[Row]:
-        values = {**statement.values, "clock": self._now, "rows": to_json(rows).decode()}
-        return self._raw.execute(statement.sql, [values[n] for n in statement.names]).fetchall()
+        if not rows:
+            return self._run(statement, statement.sql, ())
+        # In powers of two, so that each statement has few shapes and all stay prepared.
+        found: list[Row] = []
+        done = 0
+        while done < len(rows):
+            count = min(1 << (len(rows) - done).bit_length() - 1, _MOST_ROWS)
+            sql = _with_rows(statement.sql, count, len(rows[0]))
+            found += self._run(statement, sql, rows[done : done + count])
+            done += count
+        return found
+
+    def _run(self, statement: Compiled, sql: str, rows: Sequence[Row]) -> list[Row]:
+        parameters: list[object] = []
+        for name in statement.names:
+            if name == "rows":
+                for row in rows:
+                    parameters += row
+            else:
+                parameters.append(self._now if name == "clock" else statement.values[name])
+        found: list[Row] = self._raw.execute(sql, parameters).fetchall()
+        return from_json(found[0][0]) if statement.packed else found
 
     async def transact(
         self, work: Callable[[Link], Awaitable[T]], locks: Collection[int] | None, deadline: float
@@ -222,6 +255,12 @@ class SQLiteLink(Link):
             self._open = False
             self._raw.close()
             self._turnstile.close()
+
+
+@cache
+def _with_rows(sql: str, count: int, width: int) -> str:
+    rows = ", ".join(f"({n}{', ?' * width})" for n in range(count))
+    return sql.replace("(VALUES ?)", f"(VALUES {rows})")
 
 
 def _finish(work: Awaitable[T]) -> T:

@@ -12,6 +12,8 @@ from .tables import cooldowns, events, people
 Condition = sa.ColumnElement[bool]
 Value = sa.ColumnElement[Any]
 
+LATE = -1
+
 _INT, _TEXT = sa.BigInteger(), sa.Text()
 _ONE: Value = sa.literal_column("1")
 
@@ -42,8 +44,10 @@ class Series:
     time: Value
     ordinal: Value
 
-    def newest(self, column: Value, key: Value, round_: Value) -> Value:
-        in_order = sa.select(column).where(self.key == key, self.lane == round_)
+    def newest_ordinal(self, key: Value, round_: Value, at: Value) -> Value:
+        """Or LATE, where the newest event is later than `at`."""
+        ordinal = sa.case((self.time <= at, self.ordinal), else_=sa.literal_column(str(LATE)))
+        in_order = sa.select(ordinal).where(self.key == key, self.lane == round_)
         return _first(in_order.order_by(self.time.desc(), self.ordinal.desc()))
 
     def oldest_ordinal(self, key: Value, round_: Value, *within: Condition) -> Value:
@@ -62,7 +66,7 @@ RECEIVER = Series(
 
 
 def _budget(
-    series: Series, source: sa.FromClause, key: Value, windows: list[list[Condition]]
+    series: Series, source: sa.FromClause, key: Value, at: Value, windows: list[list[Condition]]
 ) -> sa.Select[Any]:
     """A budget's round, latest cooldown and newest event, then two terms for each window's count.
 
@@ -78,8 +82,7 @@ def _budget(
         round_,
         latest.c.id,
         sa.case((latest.c.released_ms.is_(None), latest.c.ends_ms)),
-        series.newest(series.time, key, round_),
-        series.newest(series.ordinal, key, round_),
+        series.newest_ordinal(key, round_, at),
     )
     for within in windows:
         query = query.add_columns(
@@ -99,7 +102,7 @@ def probe_pairs(dialect: type[Dialect]) -> sa.ClauseElement:
         _same_message(row), events.c.expires_ms - now >= _ONE
     )
     hold = sa.select(_ONE).where(cooldowns.c.room_key == row.c.room_key, running(now))
-    budget = _budget(PAIR, row, row.c.pair_key, [[PAIR.time > written - row.c.window_ms]])
+    budget = _budget(PAIR, row, row.c.pair_key, written, [[PAIR.time > written - row.c.window_ms]])
     return budget.add_columns(
         now,
         written,
@@ -130,22 +133,16 @@ def probe_receivers(windows: int) -> Statement:
     """For each event: its receiver's budget over so many unattended windows."""
 
     def build(dialect: type[Dialect]) -> sa.ClauseElement:
-        starts = [f"start_{n}" for n in range(windows)]
-        row = dialect.rows(_ints("receiver_key", "people_key", "now_ms", *starts))
-        spoke = people.c.spoke_ms
-        within = [
-            [
-                RECEIVER.time
-                > sa.case(
-                    (spoke.between(row.c[start] + _ONE, row.c.now_ms), spoke - _ONE),
-                    else_=row.c[start],
-                ),
-                _since_person_spoke(),
-            ]
-            for start in starts
-        ]
+        lengths = [f"window_{n}" for n in range(windows)]
+        row = dialect.rows(_ints("receiver_key", "people_key", "now_ms", *lengths))
+        now, spoke = row.c.now_ms, people.c.spoke_ms
+        within = []
+        for length in lengths:
+            start = now - row.c[length]
+            start = sa.case((sa.and_(start < spoke, spoke <= now), spoke - _ONE), else_=start)
+            within.append([RECEIVER.time > start, _since_person_spoke()])
         source = row.outerjoin(people, people.c.key == row.c.people_key)
-        return _budget(RECEIVER, source, row.c.receiver_key, within).order_by(row.c.n)
+        return _budget(RECEIVER, source, row.c.receiver_key, row.c.now_ms, within).order_by(row.c.n)
 
     return build
 
@@ -241,14 +238,21 @@ def lift_unattended(dialect: type[Dialect]) -> sa.ClauseElement:
 
 
 @cache
-def delete_expired(table: sa.Table, limit: int) -> Statement:
+def expired(table: sa.Table, limit: int) -> Statement:
     """Takes one row, the time. It passes over what another process is already deleting."""
 
     def build(dialect: type[Dialect]) -> sa.ClauseElement:
-        (key,) = table.primary_key
         now = sa.select(dialect.rows(_ints("now_ms")).c.now_ms).scalar_subquery()
-        expired = sa.select(key).where(table.c.expires_ms <= now).order_by(table.c.expires_ms)
-        some = expired.limit(sa.literal_column(str(limit))).with_for_update(skip_locked=True)
-        return table.delete().where(key.in_(some)).returning(_ONE)
+        query = sa.select(*table.primary_key).where(table.c.expires_ms <= now)
+        query = query.order_by(table.c.expires_ms).limit(sa.literal_column(str(limit)))
+        return query.with_for_update(skip_locked=True)
 
     return build
+
+
+@cache
+def delete(table: sa.Table) -> Statement:
+    (key,) = table.primary_key
+    return lambda dialect: table.delete().where(
+        key.in_(sa.select(dialect.rows(_ints("key")).c.key))
+    )

@@ -97,14 +97,14 @@ _index("room", cooldowns, "room_key ends_ms", "room_key")
 _index("expiry", people, "expires_ms")
 
 
-def digest(text: str) -> int:
-    """The 64-bit key of some ids joined by NULs. No id holds a NUL, so that is unambiguous."""
-    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), signed=True)
+def digest(*ids: str) -> int:
+    """The 64-bit key of some ids. No id holds a NUL, so joining them by NULs is unambiguous."""
+    return int.from_bytes(blake2b("\0".join(ids).encode(), digest_size=8).digest(), signed=True)
 
 
-def room_key(channel: str, conversation: str | None) -> int:
+def room_key(channel: str, conversation: str) -> int:
     """The key of a conversation in every scope. Whoever changes its state holds its lock."""
-    return digest(f"room\0{channel}\0{conversation}")
+    return digest("room", channel, conversation)
 
 
 def include_name(name: str | None, type_: str, parent_names: object = None) -> bool:

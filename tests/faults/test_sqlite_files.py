@@ -16,7 +16,7 @@ from tests.support.traffic import bot, trip
     [
         (lambda good: b"notes, not a database\n" * 500, "not a database"),
         (lambda good: b"x", "not a database"),
-        (lambda good: good[:4096] + b"\xff" * (len(good) - 4096), "malformed"),
+        (lambda good: good[:2048] + b"\xff" * (len(good) - 2048), "malformed"),
     ],
     ids=["text", "one byte", "corrupt"],
 )

@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -37,9 +38,8 @@ async def do_everything(guard, clock):
 async def explain(link, database, statement, rows):
     real = compiled(statement, link.dialect)
     if database.kind == "sqlite":
-        query = type(real)(
-            f"EXPLAIN QUERY PLAN {real.sql} -- {time.time()}", real.names, real.values
-        )
+        # The comment keeps sqlite3 from reusing an earlier explanation.
+        query = replace(real, sql=f"EXPLAIN QUERY PLAN {real.sql} -- {time.time()}", packed=False)
         return [step[3] for step in await link.execute(query, rows)]
     # Through EXECUTE, to see the plan that Postgres keeps from one check to the next.
     name = f"explained_{id(statement)}"
@@ -66,7 +66,9 @@ async def test_a_check_scans_no_table_once_they_have_grown(
     guard = await open_guard(unattended(3))
     await do_everything(guard, clock)
     database.sql("ANALYZE")
-    assert len(statements_run) == 14, "the traffic must reach every statement"
+    clock.advance(8 * 86400)
+    await guard.check(bot())
+    assert len(statements_run) == 16, "the traffic must reach every statement"
 
     async def explain_all(link):
         await link.revision()

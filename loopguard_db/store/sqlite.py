@@ -27,7 +27,6 @@ _PRAGMAS = (
     "synchronous = FULL",
     "fullfsync = ON",  # A plain fsync does not flush on macOS.
     "temp_store = MEMORY",
-    "cache_size = -12000",
     "wal_autocheckpoint = 4000",
 )
 

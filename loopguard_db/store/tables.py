@@ -18,7 +18,7 @@ _RowId = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 events = sa.Table(
     "loopguard_events",
     metadata,
-    sa.Column("id", _RowId, primary_key=True),
+    sa.Column("id", _RowId, sa.Identity(), primary_key=True),
     sa.Column("pair_key", sa.BigInteger, nullable=False),
     sa.Column("seen_ms", sa.BigInteger, nullable=False),
     sa.Column("written_ms", sa.BigInteger, nullable=False),
@@ -41,7 +41,7 @@ events = sa.Table(
 cooldowns = sa.Table(
     "loopguard_cooldowns",
     metadata,
-    sa.Column("id", _RowId, primary_key=True),
+    sa.Column("id", _RowId, sa.Identity(), primary_key=True),
     sa.Column("budget_key", sa.BigInteger),
     sa.Column("round", sa.BigInteger),
     sa.Column("room_key", sa.BigInteger),

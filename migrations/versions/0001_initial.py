@@ -27,7 +27,7 @@ INDEXES = [
 def upgrade() -> None:
     op.create_table(
         "loopguard_events",
-        sa.Column("id", ROW_ID, primary_key=True),
+        sa.Column("id", ROW_ID, sa.Identity(), primary_key=True),
         *_required(sa.BigInteger(), "pair_key seen_ms written_ms expires_ms deliveries"),
         *_optional(sa.BigInteger(), "cooldown_id pair_lane pair_ordinal"),
         *_optional(sa.BigInteger(), "receiver_key receiver_lane receiver_ordinal"),
@@ -36,7 +36,7 @@ def upgrade() -> None:
     )
     op.create_table(
         "loopguard_cooldowns",
-        sa.Column("id", ROW_ID, primary_key=True),
+        sa.Column("id", ROW_ID, sa.Identity(), primary_key=True),
         *_optional(sa.BigInteger(), "budget_key round room_key"),
         *_required(sa.BigInteger(), "started_ms ends_ms"),
         *_optional(sa.BigInteger(), "released_ms"),

@@ -1,6 +1,7 @@
 """Ours against itself, under other traffic, settings and sizes."""
 
 import asyncio
+import os
 import random
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -113,6 +114,7 @@ def growth(bench):
         with bench.database(kind) as small, bench.database(kind) as large:
             fill(small, 10_000, 10)
             fill(large, 1_000_000, 10)
+            os.sync()  # Or the disk would still be busy with the fill.
             before, after = interleave(
                 {
                     f"{kind}, 100,000 events stored": partial(trial, small, 10_000),
@@ -128,7 +130,8 @@ def memory(bench):
         async def main():
             async with LoopGuard(URL, migrate=True) as guard:
                 for start in range(0, int(ARGS[0]), 250):
-                    assert all(await together(guard, [bot(n, conversation=n) for n in range(start, start + 250)]))
+                    events = [bot(n, conversation=n) for n in range(start, start + 250)]
+                    assert all(await together(guard, events))
             say(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
         asyncio.run(main())
     """

@@ -13,13 +13,18 @@ from tests.support.traffic import bot, together
 
 CHECKERS = {
     "blocking": "guard = BlockingLoopGuard(URL, CONFIG); check = guard.check",
-    "a loop for each call": "guard = LoopGuard(URL, CONFIG); check = lambda e: asyncio.run(guard.check(e))",
+    "a loop for each call": """
+guard = LoopGuard(URL, CONFIG)
+def check(event):
+    return asyncio.run(guard.check(event))
+""",
     "a loop left open": """
+from loopguard_db.store import never_finalize
 guard, loops = LoopGuard(URL, CONFIG), {}
 def check(event):
     if os.getpid() not in loops:
         loops[os.getpid()] = loop = asyncio.new_event_loop()
-        __import__("loopguard_db.store").store.never_finalize(loop)
+        never_finalize(loop)  # Or asyncio itself would warn of it.
     return loops[os.getpid()].run_until_complete(guard.check(event))
 """,
 }
@@ -74,7 +79,8 @@ def test_a_guard_dropped_with_calls_in_flight_exits_quietly(database):
             tasks = [asyncio.create_task(guard.check(bot(conversation=n))) for n in range(900)]
             await asyncio.sleep(0.001)
         asyncio.run(main())
-        __import__("gc").collect()
+        import gc
+        gc.collect()
     """
     assert run_script(code, database.url) == [19]
 

@@ -129,8 +129,9 @@ def test_no_busy_process_starves(sqlite):
                 wait_for_start()
                 done, end = 0, time.monotonic() + 3
                 while time.monotonic() < end:
-                    events = (bot(conversation=f"{ARGS[-1]}-{done + n}") for n in range(512 if ARGS[-1] != "0" else 1))
-                    await together(guard, events)
+                    size = 1 if ARGS[-1] == "0" else 512
+                    rooms = (f"{ARGS[-1]}-{done}-{n}" for n in range(size))
+                    await together(guard, (bot(conversation=room) for room in rooms))
                     done += 1
                 say(done)
         asyncio.run(main())

@@ -1,4 +1,4 @@
-"""A scripted day of traffic, on 2026-01-01, with each thing that an operator may have to explain."""
+"""A scripted day of traffic, on 2026-01-01, with all that an operator may have to explain."""
 
 from datetime import timedelta
 
@@ -33,7 +33,7 @@ async def play(guard, clock):
 
     clock.now = at(12 * HOUR)
     await guard.hold("discord", "1400", by="on-call", note="until the prompt is fixed")
-    held = [(12 * HOUR + n, bot(f"held{n}", conversation="1400")) for n in range(4)]
+    held = [(12 * HOUR + n, bot(1551597206241284097 + n, conversation="1400")) for n in range(4)]
     verdicts += await paced(guard, clock, held)
     clock.now += timedelta(hours=1)
     return list(zip((event for _, event in timeline + held), verdicts, strict=True))

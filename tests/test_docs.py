@@ -72,7 +72,10 @@ def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
         text = (page.parent / target if target else page).read_text()
         titles = re.findall("^#+ (.*)", text, re.MULTILINE)
-        assert anchor in ["", *(re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles)]
+        assert anchor in [
+            "",
+            *(re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles),
+        ]
 
 
 def test_every_column_and_public_name_is_documented():
@@ -100,7 +103,17 @@ def expect_cookbook_answers(database):
         [("discord", "heron", "otter", 3, 15)],
         [("2026-01-01", "discord", 19), ("2026-01-01", "slack", 10)],
         [("discord", "1300", "heron", "mink", 3, 2700)],
-        [("1400", "dropped", 5, "held", "2026-01-01 12:00:00", "on-call", "until the prompt is fixed")],
+        [
+            (
+                "1400",
+                "dropped",
+                5,
+                "held",
+                "2026-01-01 12:00:00",
+                "on-call",
+                "until the prompt is fixed",
+            )
+        ],
     ]
     for rows, wanted in zip(found, expected, strict=True):
         assert [[*map(plain, row)] for row in rows] == [[*map(plain, row)] for row in wanted]
@@ -111,9 +124,13 @@ async def test_the_cookbook(database, open_guard, clock):
     expect_cookbook_answers(database)
 
 
-async def test_the_grants_are_enough_for_each_role_and_the_auditor_cannot_write(postgres, clock, cli):
+async def test_the_grants_are_enough_for_each_role_and_the_auditor_cannot_write(
+    postgres, clock, cli
+):
     roles = {}
-    for name, grants in zip(["gateway", "auditor"], blocks(ROOT / "docs/schema.md", "sql"), strict=True):
+    for name, grants in zip(
+        ["gateway", "auditor"], blocks(ROOT / "docs/schema.md", "sql"), strict=True
+    ):
         role = f"{name}_{uuid.uuid4().hex}"
         postgres.sql(f"CREATE ROLE {role} LOGIN PASSWORD '{role}'")
         for grant in grants.replace(f"TO {name}", f"TO {role}").split(";")[:-1]:
@@ -138,10 +155,17 @@ async def test_the_grants_are_enough_for_each_role_and_the_auditor_cannot_write(
 
 def test_the_google_chat_webhook_stops_a_loop_across_a_restart(tmp_path):
     port, name = free_port(), "googlechat_classic_bot_mentions_us"
-    example = [sys.executable, ROOT / "docs/examples/google_chat.py", SAMPLES[name]["me"]["user_id"], str(port)]
+    example = [
+        sys.executable,
+        ROOT / "docs/examples/google_chat.py",
+        SAMPLES[name]["me"]["user_id"],
+        str(port),
+    ]
 
     def answered(n, kind="BOT"):
-        payload = sample(name, {"message/name": f"spaces/A/messages/{n}", "message/sender/type": kind})
+        payload = sample(
+            name, {"message/name": f"spaces/A/messages/{n}", "message/sender/type": kind}
+        )
         with urlopen(Request(f"http://127.0.0.1:{port}", json.dumps(payload).encode())) as reply:
             return "text" in json.load(reply)
 

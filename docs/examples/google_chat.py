@@ -32,4 +32,6 @@ def webhook(guard, chat):
 if __name__ == "__main__":
     user_id, port = sys.argv[1:]
     with BlockingLoopGuard("loopguard.db") as guard:
-        make_server("127.0.0.1", int(port), webhook(guard, GoogleChat(user_id=user_id))).serve_forever()
+        make_server(
+            "127.0.0.1", int(port), webhook(guard, GoogleChat(user_id=user_id))
+        ).serve_forever()

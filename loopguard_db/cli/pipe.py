@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import fields
 from functools import lru_cache, partial
-from io import BufferedReader
+from io import BufferedReader, IncrementalNewlineDecoder
 from itertools import chain
 
 from pydantic import TypeAdapter, ValidationError
@@ -64,11 +64,12 @@ def _arrivals(file: BufferedReader, progress: Callable[[int], None]) -> Iterator
     chunks = iter(partial(file.read1, _CHUNK), b"")
     first = next(chunks, b"")
     # Undecodable bytes become lone surrogates, which only their own line is refused for.
-    decode = codecs.getincrementaldecoder(json.detect_encoding(first))("surrogateescape").decode
+    decoder = codecs.getincrementaldecoder(json.detect_encoding(first))("surrogateescape")
+    decode = IncrementalNewlineDecoder(decoder, translate=True).decode
     rest, done = "", 0
-    for chunk in chain([first], chunks):
+    for chunk in chain([first], chunks, [b""]):
         try:
-            *lines, rest = (rest + decode(chunk)).split("\n")
+            *lines, rest = (rest + decode(chunk, final=not chunk)).split("\n")
         except UnicodeError:
             raise PayloadError("The input is not text. Save it as UTF-8.") from None
         rest = rest[: MAX_LINE + 1]  # Enough to refuse it by.

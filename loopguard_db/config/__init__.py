@@ -10,7 +10,7 @@ from typing import Any, Self
 from ..errors import ConfigError
 from ..policy import Policy
 from . import files
-from .layers import Layer, account_name, gather, room_name
+from .layers import Layer, folded, gather, room_name
 from .settings import Setting
 
 __all__ = ["Config", "ConfigSource", "Setting"]
@@ -71,10 +71,11 @@ class Config:
         aliases: Iterable[str | int],
     ) -> list[Layer]:
         """The layers that apply, weakest first."""
+        channel = folded(channel)
         top = self._channels.get(channel)
         if top is None:
             return [self._defaults]
-        own = top.accounts.get(account_name(str(account)))
+        own = top.accounts.get(folded(str(account)))
         owners = (top, own) if own else (top,)
         layers = [self._defaults, *owners]
         if top.rooms or (own and own.rooms):

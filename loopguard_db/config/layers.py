@@ -39,8 +39,9 @@ class Layer:
                 raise fault(str(new.file), f"{new.path} contradicts {old.path}. Keep one of them.")
 
 
-def account_name(account: str) -> str:
-    return account.strip().lower()
+def folded(name: str) -> str:
+    """Channels and accounts have names, in which case and outer spaces do not matter."""
+    return name.strip().lower()
 
 
 def room_name(channel: str, room: str) -> str:
@@ -49,7 +50,7 @@ def room_name(channel: str, room: str) -> str:
 
 def gather(root: Node) -> dict[str, Layer]:
     """The layer of each channel in the tree, `defaults` among them."""
-    channels = {}
+    channels: dict[str, Layer] = {}
     for key, value in root.items():
         if key != "channels":
             if key not in BLOCK_KEYS | ALLOW_BOTS_KEYS:
@@ -58,8 +59,9 @@ def gather(root: Node) -> dict[str, Layer]:
         elif not isinstance(value, Node):
             raise fault(root.files[key], "channels must be an object, keyed by channel.")
         else:
-            for name, node, path in _entries(value, key):
-                channels[name] = layer = Layer()
+            for written, node, path in _entries(value, key):
+                name = folded(written)
+                layer = channels.setdefault(name, Layer())
                 if name == "defaults":
                     layer.add(_read_leaf(name, node, path))
                 else:
@@ -77,7 +79,7 @@ def _read_owner(channel: str, node: Node, path: str, layer: Layer, *, has_accoun
             _refuse_strays(node, key, child_path)
         elif key == "accounts" and has_accounts:
             for name, entry, entry_path in _entries(child, child_path):
-                account = layer.accounts.setdefault(account_name(name), Layer())
+                account = layer.accounts.setdefault(folded(name), Layer())
                 _read_owner(channel, entry, entry_path, account, has_accounts=False)
         elif key in _ROOM_LISTS:
             _read_rooms(channel, child, child_path, layer)

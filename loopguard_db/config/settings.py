@@ -40,6 +40,10 @@ def _no_bool(value: object) -> object:
     return value
 
 
+def _any_case(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
 def _whole(most: int) -> tuple[TypeAdapter[Any], str]:
     number = Annotated[int, BeforeValidator(_no_bool), Field(ge=1, le=most)]
     return TypeAdapter(number), f"a whole number from 1 to {most:,}"
@@ -55,7 +59,10 @@ _FORMS: dict[str, tuple[TypeAdapter[Any], str]] = {
         "true, false or a list such as [{ maxEventsPerWindow: 50, windowSeconds: 3600 }]",
     ),
     "exempt_senders": (TypeAdapter(frozenset[Name]), 'a list of sender ids, such as ["B0123"]'),
-    "allow_bots": (TypeAdapter(bool | Literal["mentions"]), 'true, false or "mentions"'),
+    "allow_bots": (
+        TypeAdapter(Annotated[bool | Literal["mentions"], BeforeValidator(_any_case)]),
+        'true, false or "mentions"',
+    ),
 }
 
 

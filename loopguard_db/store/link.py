@@ -10,13 +10,15 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import sqlalchemy as sa
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from ..errors import StoreUnavailable
 from ..text import printable
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 REPLAN_AFTER = 2.0
 
@@ -143,6 +145,12 @@ def _read_clock(dialect: type[Dialect]) -> sa.ClauseElement:
     return sa.select(dialect.clock())
 
 
+def migration_engine(url: str, **options: Any) -> "AsyncEngine":
+    from sqlalchemy.ext.asyncio import create_async_engine  # It imports the whole ORM.
+
+    return create_async_engine(url, poolclass=sa.NullPool, **options)
+
+
 class Database(ABC):
     """Where a database is. Its `str` and `repr` show no password."""
 
@@ -156,7 +164,7 @@ class Database(ABC):
         """Connect for checks of this timeout. None means a file that does not exist yet."""
 
     @abstractmethod
-    def migrating(self, timeout: float) -> AbstractAsyncContextManager[AsyncConnection]:
+    def migrating(self, timeout: float) -> AbstractAsyncContextManager["AsyncConnection"]:
         """A transaction for Alembic, during which no other process migrates."""
 
     def unavailable(self, cause: object) -> StoreUnavailable:

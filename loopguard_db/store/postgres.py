@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 import asyncpg
@@ -14,11 +14,13 @@ from asyncpg.prepared_stmt import PreparedStatement
 from pydantic_core import to_json
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
-from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from ..errors import StoreUnavailable
-from .link import Columns, Compiled, Database, Dialect, Link, LinkLost, Row, T
+from .link import Columns, Compiled, Database, Dialect, Link, LinkLost, Row, T, migration_engine
 from .tables import VERSION_TABLE, digest
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncConnection
 
 _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 
@@ -70,10 +72,9 @@ class PostgresServer(Database):
         return PostgresLink(self, await self._dial(deadline - time.monotonic()), timeout)
 
     @asynccontextmanager
-    async def migrating(self, timeout: float) -> AsyncIterator[AsyncConnection]:
-        engine = create_async_engine(
+    async def migrating(self, timeout: float) -> AsyncIterator["AsyncConnection"]:
+        engine = migration_engine(
             "postgresql+asyncpg://",
-            poolclass=sa.NullPool,
             connect_args={
                 "async_creator_fn": lambda: self._dial(timeout),
                 # Behind a pooler, statement names must not be reused.

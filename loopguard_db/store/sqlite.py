@@ -8,18 +8,20 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequ
 from contextlib import asynccontextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 import aiosqlite
 import sqlalchemy as sa
 from pydantic_core import from_json
 from sqlalchemy.dialects import sqlite
-from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
-from .link import Columns, Compiled, Database, Dialect, Link, LinkLost, Row, T
+from .link import Columns, Compiled, Database, Dialect, Link, LinkLost, Row, T, migration_engine
 from .tables import VERSION_TABLE, metadata
 from .turnstile import Turnstile
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncConnection
 
 OLDEST_VERSION = (3, 35)
 _MOST_ROWS = 256
@@ -71,11 +73,10 @@ class SQLiteFile(Database):
             raise self.unavailable(error) from error
 
     @asynccontextmanager
-    async def migrating(self, timeout: float) -> AsyncIterator[AsyncConnection]:
-        engine = create_async_engine(
+    async def migrating(self, timeout: float) -> AsyncIterator["AsyncConnection"]:
+        engine = migration_engine(
             "sqlite+aiosqlite://",
             async_creator=lambda: _Connection(partial(self._open, "rwc", timeout)),
-            poolclass=sa.NullPool,
         )
         if not self.path.parent.is_dir():
             raise self.unavailable("its folder does not exist")

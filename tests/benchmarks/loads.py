@@ -126,13 +126,13 @@ def growth(bench):
 
 def memory(bench):
     code = """
-        import resource
         async def main():
             async with LoopGuard(URL, migrate=True) as guard:
                 for start in range(0, int(ARGS[0]), 250):
                     events = [bot(n, conversation=n) for n in range(start, start + 250)]
                     assert all(await together(guard, events))
-            say(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+            with open("/proc/self/status") as status:
+                say(int(status.read().partition("VmHWM:")[2].split()[0]) / 1024)
         asyncio.run(main())
     """
     for kind in KINDS:

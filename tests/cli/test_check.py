@@ -66,9 +66,10 @@ def test_a_bad_line_gets_an_error_with_its_number_and_the_rest_go_on(cli, databa
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_as_people_save_it_reads_like_a_clean_one(cli, sqlite, tmp_path, encoding):
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_a_file_as_people_save_it_reads_like_a_clean_one(cli, sqlite, tmp_path, encoding, newline):
     text = f"{line(sender='水獺')}\r\n\r\n  \r\n {line(sender='水獺', message_id=7)} \r\n"
-    (tmp_path / "log").write_bytes(text.encode(encoding))
+    (tmp_path / "log").write_bytes(text.replace("\r\n", newline).encode(encoding))
     assert [v["remaining"] for v in answers(cli("check", "log", database=sqlite))] == [19, 18]
     assert sqlite.sql("SELECT DISTINCT sender FROM loopguard_events") == [("水獺",)]
 

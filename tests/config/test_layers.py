@@ -76,6 +76,11 @@ def test_every_way_to_list_a_room(listing):
     ]
 
 
+def test_a_channel_name_and_mentions_may_be_typed_in_any_case():
+    config = load(Slack={"allowBots": "Mentions"})
+    assert {config.policy(name).allow_bots for name in ("slack", "SLACK ")} == {"mentions"}
+
+
 def test_only_slack_rooms_ignore_case():
     config = load(slack={"c1": budget(3)}, matrix={"c1": budget(3)})
     found = [config.policy(c, conversation="C1").max_events_per_window for c in ("slack", "matrix")]

@@ -1,17 +1,19 @@
 """Validates the arguments of the guard's calls, which come from command lines and chat commands."""
 
+import getpass
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from .errors import ConfigError
 from .events import Id, Name, describe_faults
 from .times import LONGEST, MILLISECOND
 
 Count = Annotated[int, Field(ge=1, lt=2**63)]
-Span = Annotated[timedelta, Field(ge=timedelta(0), le=LONGEST)]
+# Strict, since a bare 7 would be read as seconds by us and as days by its writer.
+Span = Annotated[timedelta, Field(ge=timedelta(0), le=LONGEST, strict=True)]
 
 
 class Arguments(BaseModel):
@@ -46,8 +48,15 @@ class Report(Arguments):
     limit: Count | None = None
 
 
+def _user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user often has no name.
+        return "unknown"
+
+
 class Signed(Arguments):
-    by: Name
+    by: Annotated[Name, BeforeValidator(lambda name: name or _user_name())]
     note: Id | None
 
 
@@ -60,7 +69,7 @@ class Hold(Signed):
     conversation: Name
     scope: Name | None
     pair: tuple[Name, Name] | None
-    duration: Annotated[timedelta, Field(ge=MILLISECOND, le=LONGEST)] | None
+    duration: Annotated[Span, Field(ge=MILLISECOND)] | None
 
 
 class Prune(Arguments):

@@ -56,10 +56,9 @@ class Budget:
             return stored + len(added) - bisect_right(added, at - window) if added else stored
         # Such a window is at its fullest when it ends at `at` itself, or at a later event.
         times = sorted((*self.stored_times, *added))
-        later = times[bisect_right(times, at) : bisect_left(times, at + window)]
-        return max(
-            bisect_right(times, end) - bisect_right(times, end - window) for end in (at, *later)
-        )
+        first, last = bisect_right(times, at), bisect_left(times, at + window)
+        ends = enumerate((at, *times[first:last]), first)
+        return max([up_to - bisect_right(times, end - window) for up_to, end in ends])
 
     def add(self, at: int) -> Place:
         insort(self.added_times, at)

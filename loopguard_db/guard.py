@@ -1,7 +1,6 @@
 """The guard: joins the config, the rule and the store."""
 
 import asyncio
-import getpass
 import time
 import weakref
 from collections.abc import Awaitable, Callable
@@ -143,25 +142,23 @@ class LoopGuard:
 
     async def status(self, limit: int | None = None, **where: Unpack[Filter]) -> list[Suppression]:
         """The suppressions that are running now, newest first."""
-        checked(Report, limit=limit, **where)
-        return await self._read(
-            lambda link, now: audit.suppressions(link, where, running_at=now, limit=limit)
-        )
+        report = checked(Report, limit=limit, **where)
+        return await self._read(lambda link, now: audit.suppressions(link, report, running_at=now))
 
     async def history(self, limit: int | None = None, **where: Unpack[Filter]) -> list[Suppression]:
         """Every suppression, newest first. `since` keeps those that ran at or after it."""
-        checked(Report, limit=limit, **where)
-        return await self._read(lambda link, _: audit.suppressions(link, where, limit=limit))
+        report = checked(Report, limit=limit, **where)
+        return await self._read(lambda link, _: audit.suppressions(link, report))
 
     async def pairs(self, limit: int | None = None, **where: Unpack[Filter]) -> list[PairActivity]:
         """The pairs that have stored events, the most recently seen first."""
-        checked(Report, limit=limit, **where)
-        return await self._read(lambda link, _: audit.pairs(link, where, limit))
+        report = checked(Report, limit=limit, **where)
+        return await self._read(lambda link, _: audit.pairs(link, report))
 
     async def activity(self, periods: int = 48, **where: Unpack[Filter]) -> list[Period]:
         """The stored events from the first to the last, in up to so many equal periods."""
-        checked(Report, limit=periods, **where)
-        return await self._read(lambda link, _: audit.activity(link, where, periods))
+        report = checked(Report, limit=periods, **where)
+        return await self._read(lambda link, _: audit.activity(link, report))
 
     async def hold(
         self,
@@ -186,12 +183,12 @@ class LoopGuard:
             scope=scope,
             pair=pair,
             duration=duration,
-            by=by or getpass.getuser(),
+            by=by,
             note=note,
         )
         if hold.pair and hold.pair[0] == hold.pair[1]:
             raise ConfigError("pair: Input should be two different bots")
-        accounts = ["default", *self.config.channels.get(channel, ())]
+        accounts = ["default", *self.config.channels.get(channel.strip().lower(), ())]
         if scope is not None and scope in accounts:
             accounts = [scope]
         if not any(self.config.policy(channel, a, conversation).enabled for a in accounts):
@@ -207,7 +204,7 @@ class LoopGuard:
         self, id: int, *, by: str | None = None, note: str | None = None
     ) -> Suppression:
         """End a running suppression in every process. A cooldown's budget starts afresh."""
-        release = checked(Release, id=id, by=by or getpass.getuser(), note=note)
+        release = checked(Release, id=id, by=by, note=note)
         async with self._store.session() as link:
             found = await self._transact(link, lambda link, _: holds.find(link, release.id))
             lock = room_key(found.channel, found.conversation)

@@ -16,6 +16,7 @@ class Replay(LoopGuard):
     def __init__(self, config: ConfigSource = None) -> None:
         self._now: datetime = EPOCH
         super().__init__(":memory:", config, timeout=60, clock=lambda: self._now)
+        self._store.logs_trips = False  # Whoever watches the log must not be paged for a trial.
         self.reasons: Counter[Reason] = Counter()
         """How many verdicts have had each reason."""
         self.trips = 0

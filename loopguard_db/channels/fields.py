@@ -74,7 +74,9 @@ class Fields:
             moment = datetime.fromisoformat(value) if unit is None else EPOCH + unit * float(value)
             if moment.tzinfo and not isinstance(value, bool):
                 return moment
-        except (TypeError, ValueError, OverflowError):
+        except OverflowError:
+            return None  # Another server's clock may say anything.
+        except (TypeError, ValueError):
             pass
         raise self.fault(key, "a timestamp")
 

@@ -11,6 +11,7 @@ from .base import Channel, Message, Options, author_of
 from .fields import Fields, Payload
 
 _WRITTEN = ("m.room.message", "m.sticker", "m.room.encrypted")
+_EVENT_ID = re.compile("[!-~]{1,255}")
 
 
 class Matrix(Channel):
@@ -55,7 +56,9 @@ class Matrix(Channel):
         redacted, reaction = not content.raw, relation.get("rel_type") == "m.annotation"
         if redacted or reaction or content.get("msgtype") == "m.server_notice":
             return
-        edit = relation.get("rel_type") == "m.replace"
+        # The sender writes the relation, so a broken one is no error: it is just not an edit.
+        original = relation.text("event_id") or ""
+        edit = relation.get("rel_type") == "m.replace" and bool(_EVENT_ID.fullmatch(original))
         if edit and "m.new_content" in content:
             content = content["m.new_content"]
         sender = event.need("sender")
@@ -65,7 +68,7 @@ class Matrix(Channel):
             author=author_of(
                 ours=sender == self.receiver, bot=content.get("msgtype") == "m.notice"
             ),
-            message_id=(relation if edit else event).need("event_id"),
+            message_id=original if edit else event.need("event_id"),
             sent_at=event.time("origin_server_ts", MILLISECOND),
             edit=edit,
             mentioned=None if event.get("type") == "m.room.encrypted" else self._mentioned(content),

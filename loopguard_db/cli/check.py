@@ -1,7 +1,6 @@
 """`check`: its options. pipe.py does the work."""
 
 import inspect
-import logging
 import os
 import sys
 from io import BufferedReader
@@ -69,7 +68,6 @@ def check(
 
     parse = _parser(channel, {name: value for name, value in ids.items() if value})
     if replay:
-        logging.getLogger("loopguard_db").addFilter(lambda r: not hasattr(r, "suppression_id"))
         trial = Replay(config)
         size = None
         if file.seekable():

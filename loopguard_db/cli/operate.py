@@ -54,11 +54,16 @@ def release(database: str, id_: int, by: str | None, note: str | None) -> None:
 @options.database
 def hold(database: str, config: str | None, **what: Any) -> None:
     """Suppress the bots in a conversation."""
-    held = options.existing(database, config).hold(**what)
+    guard = options.existing(database, config)
+    held = guard.hold(**what)
     who = f"{held.bot_a} and {held.bot_b}" if held.bot_a else "all bots"
     until = f"{clock_time(held.ends_at)} UTC" if held.ends_at else "released"
     output.say(f"Holding {who} in {held.channel} {held.conversation} until {until}.")
     output.say(f"To end it: loopguard-db release {held.id}")
+    if not guard.pairs(
+        1, channel=held.channel, scope=held.scope, conversation=held.conversation, bot=held.bot_a
+    ):
+        output.say("No stored event matches this hold. Compare its ids with `pairs`.", err=True)
 
 
 @click.command()
@@ -89,7 +94,10 @@ def explain(config: str | None, form: str | None, **where: Any) -> None:
         return
     # Not a table: folding would break the paths, which people copy.
     for row in rows:
-        setting = f"{row['setting']} = {json.dumps(row['value'], ensure_ascii=False)}"
+        value = json.dumps(row["value"], ensure_ascii=False)
+        if row["setting"] == "unattended" and row["value"]:
+            value = ", ".join("{} in {} s".format(*limit.values()) for limit in row["value"])
+        setting = f"{row['setting']} = {value}"
         if row["path"]:
             output.say(f"{setting:<28} from {row['file']}:")
             output.say(f"    {row['path']}")

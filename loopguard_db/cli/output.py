@@ -63,7 +63,9 @@ def table(headers: Sequence[str], rows: Sequence[Sequence[int | Sequence[str]]])
     def cell(value: int | Sequence[str]) -> Text:
         return Text(f"{value:,}" if isinstance(value, int) else "\n".join(map(printable, value)))
 
-    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    grid = Table(
+        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), leading=1
+    )
     for header, example in zip(headers, rows[0], strict=True):
         if isinstance(example, int):
             grid.add_column(header, justify="right", no_wrap=True)

@@ -129,10 +129,15 @@ def _why(s: "Suppression") -> list[str]:
         lines = [f"held by {s.held_by}", *([s.hold_note] if s.hold_note else [])]
     else:
         lines = [s.reason.value, f"over {s.max_events_per_window} in {s.window_seconds} s"]
-    lines.append(f"from {clock_time(s.started_at)}")
-    if s.released_at is None:
-        return [*lines, f"to   {clock_time(s.ends_at)}" if s.ends_at else "until released"]
-    lines += [f"to   {clock_time(s.released_at)}", f"released by {s.released_by}"]
+    lines.append(clock_time(s.started_at))
+    end = s.released_at or s.ends_at
+    if end is None:
+        return [*lines, "until released"]
+    lines.append(
+        f"to {end:%H:%M:%S}" if end.date() == s.started_at.date() else f"to {clock_time(end)}"
+    )
+    if s.released_by:
+        lines.append(f"released by {s.released_by}")
     return [*lines, s.note] if s.note and s.note != s.hold_note else lines
 
 

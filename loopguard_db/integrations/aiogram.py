@@ -1,13 +1,12 @@
 """aiogram: outer middleware."""
 
 from collections.abc import Awaitable, Callable
-from functools import cache
 from typing import Any, Unpack
 
 from ..channels import Options, Telegram
 from ..channels.telegram import MESSAGE_UPDATES
 from ..events import Event
-from .hook import Guard, Hook, OnTrip, needs_extra, refuses
+from .hook import Guard, Hook, OnTrip, adapters, needs_extra, refuses
 
 with needs_extra("telegram"):
     from aiogram import BaseMiddleware, Bot
@@ -24,12 +23,7 @@ class GuardMiddleware(BaseMiddleware):
         self, guard: Guard, *, on_trip: OnTrip | None = None, **options: Unpack[Options]
     ) -> None:
         self._hook = Hook(guard, on_trip)
-
-        @cache
-        def adapter(user_id: int, username: str | None) -> Telegram:
-            return Telegram(user_id=user_id, username=username, **options)
-
-        self._adapter = adapter
+        self._adapter = adapters(Telegram, options)
 
     async def __call__(
         self,
@@ -45,11 +39,11 @@ class GuardMiddleware(BaseMiddleware):
         payload = update.model_dump(
             mode="json", by_alias=True, exclude_unset=True, include=set(MESSAGE_UPDATES)
         )
-        event = self._adapter(bot.id, None).event(payload)
+        event = self._adapter(user_id=bot.id).event(payload)
         if event is None or event.author != "bot" or event.mentioned is not None:
             return event
         # Our username may cost a call to Telegram, so it is fetched only where it decides.
         policy = self._hook.guard.config.policy(event.channel, event.account, event.conversation)
         if policy.allow_bots != "mentions":
             return event
-        return self._adapter(bot.id, (await bot.me()).username).event(payload)
+        return self._adapter(user_id=bot.id, username=(await bot.me()).username).event(payload)

@@ -1,11 +1,11 @@
 """discord.py: a decorator for `on_message`."""
 
 from collections.abc import Callable, Coroutine
-from functools import cache, wraps
+from functools import wraps
 from typing import Any, Unpack
 
 from ..channels import Discord, Options
-from .hook import Guard, Hook, OnTrip, needs_extra, refuses, with_verdict
+from .hook import Guard, Hook, OnTrip, adapters, needs_extra, refuses, with_verdict
 
 with needs_extra("discord"):
     import discord
@@ -21,10 +21,7 @@ def guarded(
     A handler with a `verdict` parameter is given the verdict, or None for what is no message.
     """
     hook = Hook(guard, on_trip)
-
-    @cache
-    def adapter(user_id: int, application_id: int | None) -> Discord:
-        return Discord(user_id=user_id, application_id=application_id, **options)
+    adapter = adapters(Discord, options)
 
     def decorate(handler: Handler) -> Handler:
         call = with_verdict(handler)
@@ -35,7 +32,7 @@ def guarded(
             # Through the message, since a cog or a subclass has no client yet when it is defined.
             client = message._state
             parent = getattr(message.channel, "parent_id", None)
-            event = adapter(client.self_id, client.application_id).event(
+            event = adapter(user_id=client.self_id, application_id=client.application_id).event(
                 _frame(message, edit=bool(before or message.edited_at)),
                 aliases=[parent] if parent else [],
             )

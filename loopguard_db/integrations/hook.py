@@ -5,14 +5,17 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, TypeVar
 
 from ..blocking import BlockingLoopGuard
+from ..channels import Channel, Options
 from ..errors import ConfigError, LoopGuardError
 from ..events import Event, Verdict
 from ..guard import LoopGuard
 from ..logs import log
 
+C = TypeVar("C", bound=Channel)
 Guard = LoopGuard | BlockingLoopGuard
 OnTrip = Callable[[Event, Verdict], object]
 
@@ -61,6 +64,12 @@ class Hook:
                     with ThreadPoolExecutor(1) as thread:
                         thread.submit(asyncio.run, finish(alert)).result()
         return verdict
+
+
+def adapters(kind: Callable[..., C], options: Options) -> Callable[..., C]:
+    """Gives the adapter for our own ids, which an SDK knows only once messages arrive."""
+    kind(user_id="0", **options)  # So that a bad option fails now, and not for every message.
+    return lru_cache(maxsize=1024)(partial(kind, **options))
 
 
 def refuses(verdict: Verdict | None) -> bool:

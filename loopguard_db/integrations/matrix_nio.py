@@ -1,11 +1,11 @@
 """matrix-nio: a wrapper for an event callback."""
 
 from collections.abc import Callable, Coroutine
-from functools import cache, wraps
+from functools import wraps
 from typing import Any, Unpack
 
 from ..channels import Matrix, Options
-from .hook import Guard, Hook, OnTrip, finish, needs_extra, refuses, with_verdict
+from .hook import Guard, Hook, OnTrip, adapters, finish, needs_extra, refuses, with_verdict
 
 with needs_extra("matrix"):
     import nio
@@ -21,10 +21,7 @@ def guarded(
     A callback with a `verdict` parameter is given the verdict, or None for what is no message.
     """
     hook = Hook(guard, on_trip)
-
-    @cache
-    def adapter(user_id: str) -> Matrix:
-        return Matrix(user_id=user_id, **options)
+    adapter = adapters(Matrix, options)
 
     def decorate(handler: Callable[..., Any]) -> Callback:
         call = with_verdict(handler)
@@ -32,7 +29,7 @@ def guarded(
         @wraps(handler)
         async def callback(*args: Any) -> Any:
             room, received = args[-2:]  # After `self`, in a method.
-            event = adapter(room.own_user_id).event(
+            event = adapter(user_id=room.own_user_id).event(
                 getattr(received, "source", {}),
                 room.room_id,
                 aliases=[room.canonical_alias] if room.canonical_alias else [],

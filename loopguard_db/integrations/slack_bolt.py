@@ -1,12 +1,11 @@
 """slack_bolt: global middleware for `App` and `AsyncApp`."""
 
 from collections.abc import Awaitable, Callable
-from functools import lru_cache
 from typing import Unpack
 
 from ..channels import Options, Slack
 from ..events import Event
-from .hook import Guard, Hook, OnTrip, needs_extra, refuses
+from .hook import Guard, Hook, OnTrip, adapters, needs_extra, refuses
 
 with needs_extra("slack"):
     from slack_bolt import BoltRequest, BoltResponse
@@ -25,12 +24,7 @@ class GuardMiddleware(Middleware, AsyncMiddleware):
         self, guard: Guard, *, on_trip: OnTrip | None = None, **options: Unpack[Options]
     ) -> None:
         self._hook = Hook(guard, on_trip)
-
-        @lru_cache(maxsize=1024)  # An app has other ids in each workspace.
-        def adapter(user_id: str | None, bot_id: str | None, app_id: str | None) -> Slack:
-            return Slack(user_id=user_id, bot_id=bot_id, app_id=app_id, **options)
-
-        self._adapter = adapter
+        self._adapter = adapters(Slack, options)
 
     def process(
         self, *, req: BoltRequest, resp: BoltResponse, next: Callable[[], BoltResponse]
@@ -54,5 +48,9 @@ class GuardMiddleware(Middleware, AsyncMiddleware):
         if us is None or req.body.get("event", {}).get("type") not in ("message", "app_mention"):
             return None
         # An app with only a user token has no bot: it speaks as that user.
-        adapter = self._adapter(us.bot_user_id or us.user_id, us.bot_id, req.body.get("api_app_id"))
+        adapter = self._adapter(
+            user_id=us.bot_user_id or us.user_id,
+            bot_id=us.bot_id,
+            app_id=req.body.get("api_app_id"),
+        )
         return adapter.event(req.body)

@@ -30,6 +30,7 @@ class Store:
         self.database = database
         self.timeout = timeout
         self.retention_ms = retention_ms
+        self.logs_trips = True
         self.notes = Notes()
         self.pruner = Pruner()
         self._migrate = database.embedded if migrate is None else migrate

@@ -1,11 +1,12 @@
 """The queries behind the reports. They read the tables, and agree with the views."""
 
-from typing import Any
+from datetime import datetime
 
 import sqlalchemy as sa
 
+from ..arguments import Report
 from ..events import Reason
-from ..records import Filter, PairActivity, Period, Suppression
+from ..records import PairActivity, Period, Suppression
 from ..times import FOREVER, from_ms, from_optional_ms, to_ms
 from .link import Link, Row
 from .statements import Condition, running
@@ -16,20 +17,20 @@ _DROPPED = sa.func.count(events.c.cooldown_id)
 
 
 async def suppressions(
-    link: Link, where: Filter, *, running_at: int | None = None, limit: int | None = None
+    link: Link, where: Report, *, running_at: int | None = None
 ) -> list[Suppression]:
     c = cooldowns.c
     conditions = _place(cooldowns, where)
-    if (bot := where.get("bot")) is not None:
+    if where.bot is not None:
         whole_room = sa.and_(c.bot_a.is_(None), c.receiver.is_(None))
-        named = (column == str(bot) for column in (c.bot_a, c.bot_b, c.receiver))
+        named = (column == where.bot for column in (c.bot_a, c.bot_b, c.receiver))
         conditions.append(sa.or_(*named, whole_room))
-    if (since := where.get("since")) is not None:
-        conditions.append(sa.func.coalesce(c.released_ms, c.ends_ms) > to_ms(since))
+    if where.since is not None:
+        conditions.append(sa.func.coalesce(c.released_ms, c.ends_ms) > to_ms(where.since))
     if running_at is not None:
         conditions.append(running(running_at))
     query = sa.select(cooldowns).where(*conditions).order_by(c.started_ms.desc(), c.id.desc())
-    return [suppression(row) for row in await link.query(query.limit(limit))]
+    return [suppression(row) for row in await link.query(query.limit(where.limit))]
 
 
 def suppression(row: Row) -> Suppression:
@@ -59,7 +60,7 @@ def suppression(row: Row) -> Suppression:
     )
 
 
-async def pairs(link: Link, where: Filter, limit: int | None) -> list[PairActivity]:
+async def pairs(link: Link, where: Report) -> list[PairActivity]:
     e = events.c
     last_seen = sa.func.max(e.seen_ms)
     # Grouped by the key alone, which is far cheaper to sort than the ids; one row then names it.
@@ -74,7 +75,7 @@ async def pairs(link: Link, where: Filter, limit: int | None) -> list[PairActivi
         .where(*_matching_events(where))
         .group_by(e.pair_key)
         .order_by(last_seen.desc(), sa.func.max(e.id).desc())
-        .limit(limit)
+        .limit(where.limit)
         .subquery()
     )
     query = (
@@ -90,13 +91,13 @@ async def pairs(link: Link, where: Filter, limit: int | None) -> list[PairActivi
     ]
 
 
-async def activity(link: Link, where: Filter, periods: int) -> list[Period]:
+async def activity(link: Link, where: Report) -> list[Period]:
     seen, conditions = events.c.seen_ms, _matching_events(where)
     span = sa.select(sa.func.min(seen), sa.func.max(seen)).where(*conditions)
     ((first, last),) = await link.query(span)
     if first is None:
         return []
-    step = (last - first) // periods + 1
+    step = (last - first) // (where.limit or 1) + 1
     period = ((seen - first) // step).label("period")
     query = sa.select(period, _ADMITTED, _DROPPED).where(*conditions).group_by("period")
     counts = {n: (admitted, dropped) for n, admitted, dropped in await link.query(query)}
@@ -106,29 +107,26 @@ async def activity(link: Link, where: Filter, periods: int) -> list[Period]:
     ]
 
 
-async def last_events(link: Link) -> dict[str, Any]:
+async def last_events(link: Link) -> dict[str, datetime]:
     query = sa.select(events.c.channel, sa.func.max(events.c.seen_ms)).group_by(events.c.channel)
     return {channel: from_ms(seen) for channel, seen in await link.query(query)}
 
 
-def _matching_events(where: Filter) -> list[Condition]:
+def _matching_events(where: Report) -> list[Condition]:
     conditions = _place(events, where)
-    if (bot := where.get("bot")) is not None:
-        conditions.append(sa.or_(events.c.sender == str(bot), events.c.receiver == str(bot)))
-    if (since := where.get("since")) is not None:
-        conditions.append(events.c.seen_ms >= to_ms(since))
+    if where.bot is not None:
+        conditions.append(sa.or_(events.c.sender == where.bot, events.c.receiver == where.bot))
+    if where.since is not None:
+        conditions.append(events.c.seen_ms >= to_ms(where.since))
     return conditions
 
 
-def _place(table: sa.Table, where: Filter) -> list[Condition]:
-    conditions = [
-        table.c[name] == str(value)
-        for name, value in (
-            ("channel", where.get("channel")),
-            ("conversation", where.get("conversation")),
-        )
-        if value is not None
-    ]
-    if (scope := where.get("scope")) is not None:
-        conditions.append(sa.or_(table.c.scope == scope, table.c.scope.is_(None)))
+def _place(table: sa.Table, where: Report) -> list[Condition]:
+    conditions = []
+    if where.channel is not None:
+        conditions.append(table.c.channel == where.channel)
+    if where.conversation is not None:
+        conditions.append(table.c.conversation == where.conversation)
+    if where.scope is not None:
+        conditions.append(sa.or_(table.c.scope == where.scope, table.c.scope.is_(None)))
     return conditions

@@ -5,7 +5,6 @@ There is no timer to fill a batch, so a lone check waits for nobody.
 
 import asyncio
 import contextvars
-import logging
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Iterable, Iterator
@@ -15,7 +14,7 @@ from types import AsyncGeneratorType
 from typing import TYPE_CHECKING, cast
 
 from ..errors import LoopGuardError
-from ..logs import log_trip
+from ..logs import log, log_trip
 from ..rules import Decision
 from . import ledger
 from .link import Link, LinkLost
@@ -24,8 +23,6 @@ from .waiters import let_run
 
 if TYPE_CHECKING:
     from . import Store
-
-log = logging.getLogger("loopguard_db")
 
 MAX_BATCH = 256
 MAX_WAITING = 50_000
@@ -181,24 +178,25 @@ class Batcher:
             answers = await link.transact(work, locks, deadline())
 
         self._store.notes.mark_written(notes)
-        for check, decision in answers:
-            if decision.verdict.tripped:
-                log_trip(check.event, decision)
-            if not check.waiter.done():
-                check.waiter.set_result(decision.verdict)
+        try:
+            for check, decision in answers:
+                if decision.verdict.tripped and self._store.logs_trips:
+                    log_trip(check.event, decision)
+        finally:  # What is committed is answered, whatever a host's logging does.
+            for check, decision in answers:
+                if not check.waiter.done():
+                    check.waiter.set_result(decision.verdict)
 
     async def _transaction(
         self, checks: list[Check], notes: list[Note], link: Link
-    ) -> Iterable[tuple[Check, Decision]]:
+    ) -> list[tuple[Check, Decision]]:
         if notes:
             await ledger.record_people(link, notes)
-        # Callers who gave up during the wait for the locks get no reply, so they spend no budget.
-        checks = [check for check in checks if not check.waiter.done()]
         if not checks:
-            return ()
-        decisions = await ledger.judge(link, checks, self._store.retention_ms)
+            return []
+        answers = await ledger.judge(link, checks, self._store.retention_ms)
         await self._store.pruner.step(link, checks[-1].now)
-        return zip(checks, decisions, strict=True)
+        return answers
 
     async def _connect(self, deadline: float) -> Link:
         if self._shutdown_hook is None:

@@ -32,19 +32,23 @@ async def record_people(link: Link, notes: Sequence[Note]) -> None:
         await link.fetch(statements.lift_unattended, lifts)
 
 
-async def judge(link: Link, checks: Sequence[Check], retention_ms: int) -> list[Decision]:
+async def judge(
+    link: Link, checks: Sequence[Check], retention_ms: int
+) -> list[tuple[Check, Decision]]:
     """Decide the checks in order, just as if each had a transaction to itself."""
     cases = await _read(link, checks)
-    decisions = []
+    answers = []
     fresh: list[tuple[Check, Case, Decision]] = []
     deliveries: dict[Row, int] = {}
     redelivered: dict[Row, int] = {}
     for check, case in zip(checks, cases, strict=True):
+        if check.waiter.done():
+            continue  # Its caller gave up during the wait for locks, so it must spend no budget.
         message = (check.pair_key, case.event.sender, case.event.message_id)
         if message in deliveries:
             case.deliveries = deliveries[message]
         decision = decide(case)
-        decisions.append(decision)
+        answers.append((check, decision))
         if case.deliveries is None:
             fresh.append((check, case, decision))
             if case.event.message_id is not None:
@@ -57,7 +61,7 @@ async def judge(link: Link, checks: Sequence[Check], retention_ms: int) -> list[
         await link.fetch(statements.insert_events, [_event_row(*f, retention_ms) for f in fresh])
     if redelivered:
         await link.fetch(statements.set_deliveries, [(*m, n) for m, n in redelivered.items()])
-    return decisions
+    return answers
 
 
 async def _read(link: Link, checks: Sequence[Check]) -> list[Case]:

@@ -1,22 +1,19 @@
 """SQLite, through aiosqlite."""
 
-import os
 import sqlite3
-import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from weakref import WeakSet
 
-import aiosqlite
 import sqlalchemy as sa
 from pydantic_core import from_json
 from sqlalchemy.dialects import sqlite
 
-from .link import Columns, Compiled, Database, Dialect, Link, LinkLost, Row, T, migration_engine
+from .link import Columns, Compiled, Database, Dialect, Link, Row, T, migration_engine
+from .sqlite_connection import Connection, ForkSafeConnection
 from .tables import VERSION_TABLE, metadata
 from .turnstile import Turnstile
 
@@ -66,9 +63,7 @@ class SQLiteFile(Database):
         try:
             if not self.path.exists() or self.path.stat().st_size == 0:
                 return None
-            connection = _Connection(partial(self._open, "rw", timeout))
-            await connection
-            return SQLiteLink(self, connection)
+            return await SQLiteLink(self, timeout).start()
         except (sqlite3.Error, OSError) as error:
             raise self.unavailable(error) from error
 
@@ -76,7 +71,7 @@ class SQLiteFile(Database):
     async def migrating(self, timeout: float) -> AsyncIterator["AsyncConnection"]:
         engine = migration_engine(
             "sqlite+aiosqlite://",
-            async_creator=lambda: _Connection(partial(self._open, "rwc", timeout)),
+            async_creator=lambda: Connection(partial(self.open, "rwc", timeout)),
         )
         if not self.path.parent.is_dir():
             raise self.unavailable("its folder does not exist")
@@ -91,7 +86,7 @@ class SQLiteFile(Database):
         finally:
             turnstile.close()
 
-    def _open(self, mode: str, timeout: float) -> sqlite3.Connection:
+    def open(self, mode: str, timeout: float) -> sqlite3.Connection:
         if sqlite3.sqlite_version_info < OLDEST_VERSION:
             raise sqlite3.NotSupportedError(f"SQLite {sqlite3.sqlite_version} is older than 3.35")
         # SQLite itself takes a file of one byte for an empty database, and would overwrite it.
@@ -119,46 +114,22 @@ class SQLiteFile(Database):
         return connection
 
 
-class _Connection(aiosqlite.Connection):
-    """An aiosqlite connection that can run a whole transaction in one visit to its thread.
-
-    That is four times fewer thread switches, and the write lock is never held while the
-    gateway's event loop is busy with something else.
-    """
-
-    def __init__(self, connector: Callable[[], sqlite3.Connection]) -> None:
-        super().__init__(connector, iter_chunk_size=64)
-        self._thread.daemon = True  # Or an unclosed guard would hang the interpreter at exit.
-
-    @property
-    def raw(self) -> sqlite3.Connection:
-        return self._conn
-
-    def visit(self, function: Callable[..., T], *args: object) -> Awaitable[T]:
-        return self._execute(function, *args)  # type: ignore[no-untyped-call]
-
-    def stop(self) -> None:
-        """Unlike aiosqlite's, this leaves the thread no later call to a loop that may be closed."""
-        if self._connection is not None:
-            self._connection.close()
-        self._running, self._connection = False, None
-        self._tx.put_nowait((None, lambda: aiosqlite.core._STOP_RUNNING_SENTINEL))
-        if self._thread.is_alive() and self._thread is not threading.current_thread():
-            self._thread.join()
-
-
 class SQLiteLink(Link):
     dialect = SQLiteDialect
 
-    def __init__(self, file: SQLiteFile, connection: _Connection) -> None:
+    _raw: sqlite3.Connection
+
+    def __init__(self, file: SQLiteFile, timeout: float) -> None:
         self._file = file
-        self._connection = connection
-        self._raw = connection.raw
         self._turnstile = Turnstile(file.path)
-        self._busy = threading.RLock()
-        self._open = True
+        self._connection = ForkSafeConnection(
+            partial(file.open, "rw", timeout), self._turnstile.close
+        )
         self._now = 0
-        _links.add(self)
+
+    async def start(self) -> Link:
+        await self._connection
+        return self
 
     async def execute(self, statement: Compiled, rows: Sequence[Row]) -> Sequence[Row]:
         if not rows:
@@ -188,31 +159,37 @@ class SQLiteLink(Link):
         self, work: Callable[[Link], Awaitable[T]], locks: Collection[int] | None, deadline: float
     ) -> T:
         try:
-            return await self._connection.visit(self._transact, work, locks is not None, deadline)
+            return await self._connection.visit(
+                partial(self._transact, work, locks is not None, deadline)
+            )
         except (sqlite3.Error, OSError) as error:
             raise self._file.unavailable(error) from error
 
-    def _transact(self, work: Callable[[Link], Awaitable[T]], writes: bool, deadline: float) -> T:
-        with self._busy:
-            if not self._open:
-                raise LinkLost(f"The connection to {self._file} was closed for a fork.")
-            try:
-                if writes:
-                    self._turnstile.enter(deadline)
-                # A deferred BEGIN would let two writers read the same count.
-                self._raw.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
-                if writes and self._replan_is_due():
-                    self._refresh_statistics()
-                self._now = time.time_ns() // 1_000_000
-                result = _finish(work(self))
-                self._raw.execute("COMMIT")
-                return result
-            except BaseException:
-                with suppress(sqlite3.Error):
-                    self._raw.rollback()
-                raise
-            finally:
-                self._turnstile.leave()
+    def _transact(
+        self,
+        work: Callable[[Link], Awaitable[T]],
+        writes: bool,
+        deadline: float,
+        raw: sqlite3.Connection,
+    ) -> T:
+        self._raw = raw
+        try:
+            if writes:
+                self._turnstile.enter(deadline)
+            # A deferred BEGIN would let two writers read the same count.
+            self._raw.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+            if writes and self._replan_is_due():
+                self._refresh_statistics()
+            self._now = time.time_ns() // 1_000_000
+            result = _finish(work(self))
+            self._raw.execute("COMMIT")
+            return result
+        except BaseException:
+            with suppress(sqlite3.Error):
+                self._raw.rollback()
+            raise
+        finally:
+            self._turnstile.leave()
 
     def _refresh_statistics(self) -> None:
         """With none, SQLite uses every index. If anyone has run ANALYZE, they must stay true."""
@@ -241,20 +218,10 @@ class SQLiteLink(Link):
         ]
 
     async def close(self) -> None:
-        try:
-            await self._connection.visit(self._hang_up)  # Closing may checkpoint, which is slow.
-        finally:
-            self.abandon()
+        await self._connection.close()
 
     def abandon(self) -> None:
-        self._hang_up()
         self._connection.stop()
-
-    def _hang_up(self) -> None:
-        with self._busy:
-            self._open = False
-            self._raw.close()
-            self._turnstile.close()
 
 
 @cache
@@ -270,17 +237,3 @@ def _finish(work: Awaitable[T]) -> T:
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
     raise RuntimeError("A transaction awaited something other than its link.")
-
-
-_links: WeakSet[SQLiteLink] = WeakSet()
-
-
-def _hang_up_all() -> None:
-    # SQLite tracks its file locks in process memory, and a child inherits that record without
-    # the locks. Even a new connection there could corrupt the file, so none may be open at a fork.
-    for link in list(_links):
-        link._hang_up()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_hang_up_all)

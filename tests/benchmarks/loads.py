@@ -61,6 +61,9 @@ def vary(bench):
             "budget 10,000, filled": trial(64, rooms(40_000, talking=4, each=10_000), config=roomy),
             "random message ids": trial(64, WORK, make=lambda room: event(room, uuid4().hex)),
             "sent_at out of order": trial(64, WORK, make=out_of_order),
+            "budget 10,000, out of order": trial(
+                64, rooms(8000, talking=1, each=8000), config=roomy, make=out_of_order
+            ),
             "32 tasks": trial(32, WORK),
             "32 threads": ours_blocking(bench, kind, 32, WORK),
             "1 thread": ours_blocking(bench, kind, 1, rooms(2000, talking=100)),

@@ -112,6 +112,12 @@ TRAPS = {
         UNADDRESSED,
     ),
     "a redacted message": (MATRIX, {"content": {}}, None),
+    "an edit of no event": (
+        MATRIX,
+        {"content/m.relates_to": {"rel_type": "m.replace", "event_id": "\0"}},
+        {"edit": False},
+    ),
+    "a time past the calendar": (MATRIX, {"origin_server_ts": 2**53}, {"sent_at": None}),
     "a state event": (MATRIX, {"state_key": ""}, None),
     "a sticker": (MATRIX, {"type": "m.sticker"}, BOT),
     "a person's Matrix edit": ("matrix_replace_edit", {"sender": "@person:example.org"}, None),

@@ -144,6 +144,12 @@ async def test_a_replay_gives_what_a_live_run_gives_and_leaves_the_database_alon
     assert database.count("loopguard_events") == stored
 
 
+def test_a_replay_logs_no_trip(cli, caplog):
+    result = cli("check", "--replay", input="\n".join([line(sent_at=at(0))] * 21))
+    assert "with 1 trip." in result.stderr
+    assert caplog.records == []
+
+
 def test_a_replay_needs_sent_at_and_creates_no_database(cli, tmp_path):
     (error,) = answers(cli("check", "--replay", input=line(), fails=True))
     assert "sent_at" in error["error"]

@@ -166,6 +166,13 @@ def test_an_operators_command_creates_no_database(cli, tmp_path, command):
     assert list(tmp_path.iterdir()) == []
 
 
+async def test_a_hold_that_matches_no_event_is_pointed_out(cli, database, guard):
+    await guard.check(bot())
+    for channel, warned in [("discord", False), ("discrod", True)]:
+        result = cli("hold", "--channel", channel, "--conversation=room", database=database)
+        assert ("No stored event matches" in result.stderr) == warned
+
+
 def test_explain_gives_each_setting_with_its_source(cli, monkeypatch):
     monkeypatch.setenv("LOOPGUARD_CONFIG", str(CASES / "openclaw.json5"))
     found = {

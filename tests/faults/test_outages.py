@@ -60,6 +60,14 @@ async def test_each_caller_has_a_timeout_of_its_own(open_guard, database):
     assert (await late).remaining == 19
 
 
+async def test_a_caller_who_gave_up_while_its_batch_waited_spends_nothing(guard, database):
+    async with database.locked():
+        gone, patient = (asyncio.create_task(guard.check(bot())) for _ in range(2))
+        await asyncio.sleep(0.3)
+        gone.cancel()
+    assert (await patient).remaining == 19
+
+
 async def test_an_outage_is_one_warning_not_one_for_each_event(open_guard, database, caplog):
     guard = await open_guard(timeout=TIMEOUT, on_error="refuse")
     async with database.locked():

@@ -93,7 +93,7 @@ def test_a_disk_that_takes_no_more(sqlite):
 async def test_every_commit_is_flushed_and_made_under_the_lock_that_closes_the_wal_race(
     tmp_path, monkeypatch
 ):
-    database, real_open, writes = SQLite(tmp_path / "guard.db"), SQLiteFile._open, []
+    database, real_open, writes = SQLite(tmp_path / "guard.db"), SQLiteFile.open, []
 
     def traced_open(*args):
         connection, written = real_open(*args), False
@@ -113,7 +113,7 @@ async def test_every_commit_is_flushed_and_made_under_the_lock_that_closes_the_w
         connection.set_trace_callback(trace)
         return connection
 
-    monkeypatch.setattr(SQLiteFile, "_open", traced_open)
+    monkeypatch.setattr(SQLiteFile, "open", traced_open)
     async with LoopGuard(database.url) as guard:
         await guard.check(bot())
         await guard.release((await guard.hold("discord", "room")).id)

@@ -136,5 +136,7 @@ def test_wiring_that_could_not_work_is_refused():
 
     with pytest.raises(ConfigError, match="never awaits"):
         lark_oapi.guarded(LoopGuard(":memory:"), open_id="ou_1")(handler)
+    with pytest.raises(ConfigError, match="list of sender ids"):
+        discord_py.guarded(LoopGuard(":memory:"), bots="123")
     with pytest.raises(ConfigError, match="takes a guard"):
         discord_py.guarded(handler)

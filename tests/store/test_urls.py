@@ -107,7 +107,14 @@ async def test_a_database_that_cannot_hold_every_id_is_refused(server):
 
 
 @pytest.mark.parametrize(
-    "bad", [{"timeout": 0}, {"on_error": "ignore"}, {"retention": timedelta(-1)}, {"clock": 5}]
+    "bad",
+    [
+        {"timeout": 0},
+        {"on_error": "ignore"},
+        {"retention": timedelta(-1)},
+        {"retention": 7},
+        {"clock": 5},
+    ],
 )
 def test_a_bad_argument_is_named(tmp_path, bad):
     with pytest.raises(ConfigError, match=next(iter(bad))):

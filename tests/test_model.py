@@ -4,10 +4,17 @@ import asyncio
 from collections import Counter
 from datetime import timedelta
 from itertools import count
+from random import Random
 
 import hypothesis
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from loopguard_db import LoopGuard
 from loopguard_db.times import from_ms, to_ms
@@ -16,30 +23,38 @@ from tests.support.traffic import START, Clock, bot, person, settings
 
 LONG = "".join(chr(0x4E00 + n * 37) for n in range(512))
 BOTS = [("a", "b"), ("b", "a"), (LONG, "b")]
-ROOMS = [("s", "c"), ("s", "c"), ("s", "c"), ("t", "c"), (LONG, LONG)]
+ROOMS = [("s", "c"), ("t", "c"), (LONG, LONG)]
 
-limits = st.fixed_dictionaries(
-    {"maxEventsPerWindow": st.integers(1, 6), "windowSeconds": st.sampled_from([2, 5, 20])}
-)
-rules = st.fixed_dictionaries(
-    {
-        "maxEventsPerWindow": st.integers(1, 5),
-        "windowSeconds": st.sampled_from([1, 3, 10]),
-        "cooldownSeconds": st.sampled_from([1, 4]),
-        "unattended": st.lists(limits, max_size=2),
-        "exemptSenders": st.sampled_from([[], [], [], ["a"]]),
+
+def some_rules(rng):
+    def limit(most, windows):
+        return {"maxEventsPerWindow": rng.randint(1, most), "windowSeconds": rng.choice(windows)}
+
+    return limit(6, [1, 3, 10]) | {
+        "cooldownSeconds": rng.choice([1, 4]),
+        "unattended": [limit(8, [2, 5, 20]) for _ in range(rng.randrange(3))],
+        "exemptSenders": rng.choice([[], [], [], ["a"]]),
     }
-)
-steps = st.fixed_dictionaries(
-    {
-        "wait": st.sampled_from([0, 0, 1, 500, 999, 1000, 3000]),
-        "bots": st.sampled_from([*BOTS, *BOTS, None]),
-        "room": st.sampled_from(ROOMS),
-        "message_id": st.sampled_from([None, "new", "new", "1", LONG]),
-        "edit": st.sampled_from([False, False, True]),
-        "age": st.sampled_from([None, None, "stuck", -5000, 0, 1, 999, 1000, 2500, 3000, 9000]),
-    }
-)
+
+
+def some_steps(rng):
+    """Mostly one pair in one room, on a grid of times, so that edges and ties are common."""
+    for _ in range(rng.randint(10, 60)):
+        yield {
+            "wait": rng.choices([0, 500, 1000, 3000, 1, 999], [30, 10, 10, 2, 1, 1])[0],
+            "bots": rng.choices([*BOTS, None], [6, 2, 2, 1])[0],
+            "room": rng.choices(ROOMS, [10, 1, 1])[0],
+            "message_id": rng.choices([None, "new", "1", LONG], [2, 4, 1, 1])[0],
+            "edit": rng.random() < 0.2,
+            "age": rng.choice(
+                [None, None, "stuck", -5000, 0, 1, *range(500, 12_000, 1500), 1000, 3000]
+            ),
+        }
+
+
+# Hypothesis picks the operations and the seeds. Its own lists are too short to fill a window.
+seeds = st.integers(0, 2**32).map(Random)
+rules = seeds.map(some_rules)
 
 
 class Machine(RuleBasedStateMachine):
@@ -64,7 +79,7 @@ class Machine(RuleBasedStateMachine):
         self.runner.run(self.guard.close())
         self.start(rules or self.rules)
 
-    @rule(batch=st.lists(steps, min_size=3, max_size=25), at_once=st.booleans())
+    @rule(batch=seeds.map(some_steps).map(list), at_once=st.booleans())
     def traffic(self, batch, at_once):
         async def play():
             if at_once:
@@ -98,6 +113,7 @@ class Machine(RuleBasedStateMachine):
         assert v.allowed == (v.reason in ("within_budget", "exempt"))
         self.reached[v.reason] += 1
 
+    @precondition(lambda self: all(s.reason != "held" for s in self.model.suppressions[-3:]))
     @rule(
         scope=st.sampled_from([None, "s"]), pair=st.sampled_from([None, *BOTS]), timed=st.booleans()
     )
@@ -130,6 +146,6 @@ def test_the_guard_agrees_with_the_model(database):
     channels, reached = count(), Counter()
     run_state_machine_as_test(
         lambda: Machine(database.url, f"example-{next(channels)}", reached),
-        settings=hypothesis.settings(max_examples=80, stateful_step_count=20),
+        settings=hypothesis.settings(max_examples=100, stateful_step_count=20),
     )
     assert len(reached) == 6, "some reason was never reached"

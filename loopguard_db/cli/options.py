@@ -20,10 +20,10 @@ _TERM = r"(\d{1,12}(?:\.\d+)?) ?([smhdw]) ?"
 
 def duration(text: str) -> timedelta:
     if not re.fullmatch(f"({_TERM})+", text):
-        raise ValueError("give a duration such as 90s, 15m, 2h, 1h30m or 7d.")
+        raise click.BadParameter("give a duration such as 90s, 15m, 2h, 1h30m or 7d.")
     seconds = sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_TERM, text))
     if seconds > LONGEST.total_seconds():
-        raise ValueError(f"a duration may be up to {LONGEST.days}d.")
+        raise click.BadParameter(f"a duration may be up to {LONGEST.days}d.")
     return timedelta(seconds=seconds)
 
 
@@ -33,7 +33,9 @@ def moment(text: str) -> datetime:
     try:
         given = datetime.fromisoformat(text)
     except ValueError:
-        raise ValueError("give an age such as 2h, or a time such as 2027-01-02T03:00.") from None
+        raise click.BadParameter(
+            "give an age such as 2h, or a time such as 2027-01-02T03:00."
+        ) from None
     return given if given.tzinfo else given.replace(tzinfo=UTC)
 
 

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, cast
 from ..errors import LoopGuardError
 from ..logs import log, log_trip
 from ..rules import Decision
-from . import ledger
+from . import ledger, pruning, statements
 from .link import Link, LinkLost
 from .requests import Check, Note
 from .waiters import let_run
@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 MAX_BATCH = 256
 MAX_WAITING = 50_000
 RETRY_NOTES_AFTER = 1.0
+
+# All that can follow the insert of a cooldown, where starting over would skip an id.
+_EXPECTED = (statements.insert_events, statements.set_deliveries, *pruning.STATEMENTS)
 
 # Keeps a batcher from the garbage collector until it has disconnected in good order.
 connected: set["Batcher"] = set()
@@ -190,6 +193,7 @@ class Batcher:
     async def _transaction(
         self, checks: list[Check], notes: list[Note], link: Link
     ) -> list[tuple[Check, Decision]]:
+        link.expect(_EXPECTED)
         if notes:
             await ledger.record_people(link, notes)
         if not checks:

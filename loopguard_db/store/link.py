@@ -107,8 +107,11 @@ class Link(ABC):
         """Run a statement that was built for this one call."""
         return await self.execute(Compiled.of(statement, self.dialect), ())
 
+    def expect(self, statements: Sequence[Statement]) -> None:  # noqa: B027
+        """Say early what a transaction may run, for a link that must start over to prepare it."""
+
     async def now(self) -> int:
-        ((now,),) = await self.fetch(_read_clock)
+        ((now,),) = await self.fetch(read_clock)
         return int(now)
 
     @abstractmethod
@@ -141,7 +144,7 @@ class Link(ABC):
         """Hang up without the event loop, which has gone."""
 
 
-def _read_clock(dialect: type[Dialect]) -> sa.ClauseElement:
+def read_clock(dialect: type[Dialect]) -> sa.ClauseElement:
     return sa.select(dialect.clock())
 
 

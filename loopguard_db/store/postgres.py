@@ -16,7 +16,19 @@ from sqlalchemy.dialects import postgresql
 from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
 
 from ..errors import StoreUnavailable
-from .link import Columns, Compiled, Database, Dialect, Link, LinkLost, Row, T, migration_engine
+from .link import (
+    Columns,
+    Compiled,
+    Database,
+    Dialect,
+    Link,
+    LinkLost,
+    Row,
+    Statement,
+    T,
+    compiled,
+    migration_engine,
+)
 from .tables import VERSION_TABLE, digest
 
 if TYPE_CHECKING:
@@ -76,7 +88,7 @@ class PostgresServer(Database):
         engine = migration_engine(
             "postgresql+asyncpg://",
             connect_args={
-                "async_creator_fn": lambda: self._dial(timeout),
+                "async_creator_fn": lambda: self._dial(timeout, command_timeout=10 * timeout),
                 # Behind a pooler, statement names must not be reused.
                 "prepared_statement_cache_size": 0,
                 "prepared_statement_name_func": lambda: f"loopguard_{uuid4().hex}",
@@ -93,10 +105,14 @@ class PostgresServer(Database):
         except (sa.exc.DBAPIError, *_FAILURES) as error:
             raise self.unavailable(getattr(error, "orig", error)) from error
 
-    async def _dial(self, timeout: float) -> "asyncpg.Connection[Any]":
+    async def _dial(
+        self, timeout: float, command_timeout: float | None = None
+    ) -> "asyncpg.Connection[Any]":
         timeout = min(timeout, self._connect_timeout or timeout)
         try:
-            connection = await asyncpg.connect(self._dsn, timeout=timeout, statement_cache_size=0)
+            connection = await asyncpg.connect(
+                self._dsn, timeout=timeout, command_timeout=command_timeout, statement_cache_size=0
+            )
         except TimeoutError:
             raise self.unavailable(f"it did not answer within {timeout:.3g} s") from None
         except (*_FAILURES, ValueError) as error:
@@ -105,6 +121,10 @@ class PostgresServer(Database):
             connection.terminate()
             raise self.unavailable("its encoding cannot hold every id. Use a UTF8 database.")
         return connection
+
+
+class _Unprepared(Exception):
+    """A transaction needs this SQL prepared before it can go on."""
 
 
 class PostgresLink(Link):
@@ -121,24 +141,28 @@ class PostgresLink(Link):
             # Half, so that those who wait for a frozen gateway still finish in time.
             f"idle_in_transaction_session_timeout = {_ms(timeout / 2)}",
         )
-        self._direct = False
+        self._direct = self._writing = False
+        self._expected: Sequence[Statement] = ()
         self._prepared: dict[str, PreparedStatement[Any]] = {}
 
     async def execute(self, statement: Compiled, rows: Sequence[Row]) -> Sequence[Row]:
-        if not rows:
-            arguments = [statement.values[name] for name in statement.names]
-            return await self._connection.fetch(statement.sql, *arguments)
         columns = list(zip(*rows, strict=True))
         arguments = [
-            statement.values[name] if n is None else encode(columns[n])
+            encode(columns[n]) if rows and n is not None else statement.values[name]
             for name, n, encode in _layout(statement.names)
         ]
-        if not self._direct:
+        if not self._writing:
             return await self._connection.fetch(statement.sql, *arguments)
         if statement.sql not in self._prepared:
-            name = f"loopguard_{len(self._prepared)}"
-            self._prepared[statement.sql] = await self._connection.prepare(statement.sql, name=name)
+            raise _Unprepared(statement.sql)
         return await self._prepared[statement.sql].fetch(*arguments)
+
+    def expect(self, statements: Sequence[Statement]) -> None:
+        if statements is not self._expected:
+            self._expected = statements
+            raise _Unprepared(
+                *{compiled(s, self.dialect).sql for s in statements} - {*self._prepared}
+            )
 
     async def transact(
         self, work: Callable[[Link], Awaitable[T]], locks: Collection[int] | None, deadline: float
@@ -146,8 +170,7 @@ class PostgresLink(Link):
         committing = False
         try:
             async with asyncio.timeout(deadline - time.monotonic()):
-                await self._connection.execute(self._begin(locks))
-                result = await work(self)
+                result = await self._attempt(work, locks)
                 committing = not self._connection.is_closed()
                 await self._connection.execute("COMMIT")
                 return result
@@ -157,6 +180,29 @@ class PostgresLink(Link):
             if isinstance(error, _FAILURES):
                 raise self._explain(error, lost) from error
             raise
+
+    async def _attempt(
+        self, work: Callable[[Link], Awaitable[T]], locks: Collection[int] | None
+    ) -> T:
+        """Do the work, starting again whenever it meets a statement for the first time.
+
+        No timeout of the server's covers a client that freezes while it prepares a statement, so
+        that must never happen under the locks.
+        """
+        self._writing = locks is not None
+        while True:
+            await self._connection.execute(self._begin(locks))
+            try:
+                return await work(self)
+            except _Unprepared as new:
+                missing = new.args
+            await self._connection.execute("ROLLBACK AND CHAIN")
+            for sql in missing:
+                # One with no name is sent again with each call, so it suits any server connection.
+                name = f"loopguard_{len(self._prepared)}" if self._direct else ""
+                self._prepared[sql] = await self._connection.prepare(sql, name=name)
+            await self._connection.execute("ROLLBACK")
+            self._replan_at = 0  # The settings were rolled back too.
 
     def _begin(self, locks: Collection[int] | None) -> str:
         if locks is None:

@@ -8,13 +8,19 @@ from functools import partial
 import sqlalchemy as sa
 
 from ..records import Pruned
-from .link import Link
+from .link import Link, read_clock
 from .statements import delete, expired
 from .tables import cooldowns, events, people
 
 STEP = 512
 """Rows deleted at once. That is more than a batch adds, so pruning always catches up."""
 PAUSE_MS = 1000
+STATEMENTS = (
+    read_clock,
+    *(expired(t, STEP) for t in (events, people)),
+    delete(events),
+    delete(people),
+)
 
 
 async def delete_some(link: Link, table: sa.Table, now: int) -> int:

@@ -1,6 +1,7 @@
 """A database that is locked, down, silent or behind a pooler."""
 
 import asyncio
+import re
 import signal
 import time
 
@@ -129,7 +130,7 @@ async def test_a_gateway_frozen_in_mid_transaction_blocks_others_for_half_its_ti
         def freeze(case):
             ledger.decide = decide
             say("freezing")
-            os.kill(os.getpid(), signal.SIGSTOP)
+            signal.raise_signal(signal.SIGSTOP)
             return decide(case)
         ledger.decide = freeze
         guard = BlockingLoopGuard(URL, timeout=2, on_error="refuse")
@@ -145,6 +146,25 @@ async def test_a_gateway_frozen_in_mid_transaction_blocks_others_for_half_its_ti
             frozen.send_signal(signal.SIGCONT)
             assert frozen.hear() is True
     assert postgres.count("loopguard_events") == 2
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+async def test_no_lock_is_held_where_the_server_could_not_end_a_frozen_gateway(postgres, pooled):
+    """That is after a Flush message, with which asyncpg ends the preparing of a statement."""
+    with pgbouncer(postgres.parts) as port:
+        target = Postgres(postgres.at(host="127.0.0.1", port=port)) if pooled else postgres
+        async with relayed(target) as relay, LoopGuard(relay.url, unattended(3)) as guard:
+            await trip(guard, 3)
+            await guard.hold("discord", "other")
+            await guard.release(1)
+            await one_by_one(guard, [person(), bot()])
+    locked, flushes = False, 0
+    for data in relay.sent:
+        locked = b"advisory" in data or (locked and not re.search(b"COMMIT|ROLLBACK", data))
+        if data.endswith(b"H\0\0\0\4"):
+            flushes += 1
+            assert not locked, data
+    assert flushes > 10
 
 
 async def test_pgbouncer_in_transaction_mode_needs_no_setting(server):

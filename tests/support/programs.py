@@ -30,16 +30,25 @@ def install(programs):
         return
     conda = next(filter(shutil.which, ["micromamba", "mamba", "conda"]), None)
     root = os.geteuid() == 0
-    if shutil.which("apt-get") and (root or not conda):
+    if shutil.which("apt-get") and (root or shutil.which("sudo")):
         apt = [*([] if root else ["sudo"]), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get"]
         subprocess.run([*apt, "update", "-qq"], check=True)
         subprocess.run([*apt, "install", "-qq", "--no-install-recommends", *packages], check=True)
-    elif conda:
+        return
+    for package in packages:
         verb = "install" if CONDA_PREFIX.exists() else "create"
-        channel = ["--override-channels", "--channel", "conda-forge"]
-        subprocess.run([conda, verb, "-y", "-p", CONDA_PREFIX, *channel, *packages], check=True)
-    else:
-        sys.exit(f"Install {' and '.join(packages)}, or micromamba so that this script can.")
+        command = [
+            conda,
+            verb,
+            "-y",
+            "-p",
+            CONDA_PREFIX,
+            "--override-channels",
+            "-c",
+            "conda-forge",
+        ]
+        if not conda or subprocess.run([*command, package]).returncode:
+            print(f"Install {package} yourself. The tests that need it will fail.", file=sys.stderr)
 
 
 if __name__ == "__main__":

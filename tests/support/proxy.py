@@ -12,6 +12,7 @@ class Relay:
     def __init__(self, database):
         self.database = database
         self.tasks = set()
+        self.sent = []
 
     async def serve(self, from_client, to_client):
         self.tasks.add(asyncio.current_task())
@@ -24,6 +25,8 @@ class Relay:
                     if self.lose_next_commit_reply and reader is from_server and b"COMMIT" in data:
                         self.lose_next_commit_reply = False
                         break
+                    if reader is from_client:
+                        self.sent.append(data)
                     if not self.silent:
                         writer.write(data)
             to_client.close()

@@ -54,11 +54,7 @@ class Budget:
         if at >= self.in_order_from:
             stored = self.stored_after.get(at - window, 0)
             return stored + len(added) - bisect_right(added, at - window) if added else stored
-        # Such a window is at its fullest when it ends at `at` itself, or at a later event.
-        times = sorted((*self.stored_times, *added))
-        first, last = bisect_right(times, at), bisect_left(times, at + window)
-        ends = enumerate((at, *times[first:last]), first)
-        return max([up_to - bisect_right(times, end - window) for up_to, end in ends])
+        return _fullest(sorted([*self.stored_times, *added, at]), at, window) - 1
 
     def add(self, at: int) -> Place:
         insort(self.added_times, at)
@@ -72,3 +68,14 @@ class Budget:
         self.round += 1
         self.in_order_from, self.newest_ordinal = -FOREVER, 0
         self.stored_after, self.stored_times, self.added_times = {}, (), []
+
+
+def _fullest(times: list[int], at: int, window: int) -> int:
+    """The most of these sorted times that any one window holds, `at` being among them."""
+    most, first = 0, bisect_right(times, at - window)
+    while first + most < len(times) and times[first] <= at:
+        if times[first + most] - times[first] < window:
+            most = bisect_left(times, times[first] + window) - first
+        else:  # Skip every start that is too early to reach one more event.
+            first = bisect_right(times, times[first + most] - window)
+    return most

@@ -215,6 +215,8 @@ class PostgresLink(Link):
         # Sorted, so that two batches cannot deadlock. State is read by later statements, since
         # under READ COMMITTED a statement sees only what was committed before it began.
         keys = f"unnest('{_array_literal(sorted(locks))}'::bigint[])"
+        if len(locks) == 1:  # That is quicker to plan.
+            keys = str(*locks)
         return f"{';'.join(steps)};SELECT pg_advisory_xact_lock({keys})"
 
     def _explain(self, error: Exception, lost: bool) -> StoreUnavailable:

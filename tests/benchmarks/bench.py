@@ -1,6 +1,7 @@
 """Servers, workloads and timing."""
 
 import asyncio
+import os
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -130,7 +131,12 @@ def ours_blocking(bench, kind, callers, work):
 
 def interleave(trials):
     """Run each trial in turn, RUNS times over. Prints the medians, and gives the rates."""
-    runs = [{name: trial() for name, trial in trials.items()} for _ in range(RUNS)]
+
+    def settled(trial):
+        os.sync()  # So that no trial pays for the writes of the one before.
+        return trial()
+
+    runs = [{name: settled(trial) for name, trial in trials.items()} for _ in range(RUNS)]
     rates = {}
     for name in trials:
         rate, p50, p99 = map(median, zip(*(run[name] for run in runs), strict=True))

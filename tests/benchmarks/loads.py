@@ -1,7 +1,6 @@
 """Ours against itself, under other traffic, settings and sizes."""
 
 import asyncio
-import os
 import random
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -117,7 +116,6 @@ def growth(bench):
         with bench.database(kind) as small, bench.database(kind) as large:
             fill(small, 10_000, 10)
             fill(large, 1_000_000, 10)
-            os.sync()  # Or the disk would still be busy with the fill.
             before, after = interleave(
                 {
                     f"{kind}, 100,000 events stored": partial(trial, small, 10_000),

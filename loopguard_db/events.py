@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import pydantic
 from pydantic_core import core_schema
 
-from .text import printable
+from .text import folded, printable
 
 MAX_ID_LENGTH = 512
 
@@ -67,7 +67,7 @@ class Event:
 
     def __post_init__(self) -> None:
         if self.scope is None:
-            object.__setattr__(self, "scope", self.account.strip().lower())
+            object.__setattr__(self, "scope", folded(self.account))
         if self.message_id is not None and not self.message_id.strip():
             object.__setattr__(self, "message_id", None)
 

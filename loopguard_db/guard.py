@@ -23,7 +23,7 @@ from .store.requests import Check, Note
 from .store.tables import REVISIONS, room_key
 from .store.urls import locate
 from .store.waiters import Waiter
-from .text import printable
+from .text import folded, printable
 from .times import MILLISECOND, to_ms
 
 
@@ -188,7 +188,7 @@ class LoopGuard:
         )
         if hold.pair and hold.pair[0] == hold.pair[1]:
             raise ConfigError("pair: Input should be two different bots")
-        accounts = ["default", *self.config.channels.get(channel.strip().lower(), ())]
+        accounts = ["default", *self.config.channels.get(folded(channel), ())]
         if scope is not None and scope in accounts:
             accounts = [scope]
         if not any(self.config.policy(channel, a, conversation).enabled for a in accounts):

@@ -1,4 +1,9 @@
-"""Ids come from strangers: this keeps them inert in terminals, logs and error messages."""
+"""How names are compared, and how strangers' ids are kept inert in terminals, logs and errors."""
+
+
+def folded(name: str) -> str:
+    """A name in which case and outer spaces do not matter, such as an account's. Never an id."""
+    return name.strip().lower()
 
 
 def printable(text: str) -> str:

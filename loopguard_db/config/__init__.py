@@ -9,8 +9,9 @@ from typing import Any, Self
 
 from ..errors import ConfigError
 from ..policy import Policy
+from ..text import folded
 from . import files
-from .layers import Layer, folded, gather, room_name
+from .layers import Layer, gather, room_name
 from .settings import Setting
 
 __all__ = ["Config", "ConfigSource", "Setting"]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ..text import printable
+from ..text import folded, printable
 from .files import Node, fault
 from .settings import (
     ALLOW_BOTS_KEYS,
@@ -37,11 +37,6 @@ class Layer:
             old = self.settings.setdefault(new.name, new)
             if old.value != new.value:
                 raise fault(str(new.file), f"{new.path} contradicts {old.path}. Keep one of them.")
-
-
-def folded(name: str) -> str:
-    """Channels and accounts have names, in which case and outer spaces do not matter."""
-    return name.strip().lower()
 
 
 def room_name(channel: str, room: str) -> str:

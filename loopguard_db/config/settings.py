@@ -11,6 +11,7 @@ from pydantic.alias_generators import to_camel
 
 from ..events import Name
 from ..policy import STANDARD_UNATTENDED, Limit
+from ..text import folded
 from ..times import LONGEST
 from .files import Node, fault
 
@@ -41,7 +42,7 @@ def _no_bool(value: object) -> object:
 
 
 def _any_case(value: object) -> object:
-    return value.strip().lower() if isinstance(value, str) else value
+    return folded(value) if isinstance(value, str) else value
 
 
 def _whole(most: int) -> tuple[TypeAdapter[Any], str]:

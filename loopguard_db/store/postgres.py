@@ -214,9 +214,10 @@ class PostgresLink(Link):
             steps += ("DISCARD PLANS", *(f"SET {setting}" for setting in self._settings))
         # Sorted, so that two batches cannot deadlock. State is read by later statements, since
         # under READ COMMITTED a statement sees only what was committed before it began.
-        keys = f"unnest('{_array_literal(sorted(locks))}'::bigint[])"
         if len(locks) == 1:  # That is quicker to plan.
             keys = str(*locks)
+        else:
+            keys = f"unnest('{_array_literal(sorted(locks))}'::bigint[])"
         return f"{';'.join(steps)};SELECT pg_advisory_xact_lock({keys})"
 
     def _explain(self, error: Exception, lost: bool) -> StoreUnavailable:

@@ -41,23 +41,21 @@ class Budget:
     in_order_from: int = -FOREVER
     """An event before this time is late."""
     newest_ordinal: int = 0
-    stored_after: dict[int, int] = field(default_factory=dict)
-    """For the start of each window that the batch asks about, the stored events after it."""
-    stored_times: tuple[int, ...] = ()
-    """Loaded only around late events."""
-    added_times: list[int] = field(default_factory=list)
-    """Sorted: the events that this batch has admitted so far."""
+    counted: dict[int, int] = field(default_factory=dict)
+    """For the start of each window that the batch asks about, the numbered events after it."""
+    times: list[int] = field(default_factory=list)
+    """Sorted: the events that `counted` leaves out, such as those that this batch admits."""
 
     def count(self, at: int, window_seconds: int) -> int:
         """How many events the fullest window that includes the moment `at` holds."""
-        window, added = window_seconds * 1000, self.added_times
-        if at >= self.in_order_from:
-            stored = self.stored_after.get(at - window, 0)
-            return stored + len(added) - bisect_right(added, at - window) if added else stored
-        return _fullest(sorted([*self.stored_times, *added, at]), at, window) - 1
+        window, times = window_seconds * 1000, self.times
+        if at < self.in_order_from:
+            return _fullest(times, at, window)
+        counted = self.counted.get(at - window, 0)
+        return counted + len(times) - bisect_right(times, at - window) if times else counted
 
     def add(self, at: int) -> Place:
-        insort(self.added_times, at)
+        insort(self.times, at)
         if at < self.in_order_from:
             return -self.round, 0
         self.in_order_from = at
@@ -67,12 +65,13 @@ class Budget:
     def restart(self) -> None:
         self.round += 1
         self.in_order_from, self.newest_ordinal = -FOREVER, 0
-        self.stored_after, self.stored_times, self.added_times = {}, (), []
+        self.counted, self.times = {}, []
 
 
 def _fullest(times: list[int], at: int, window: int) -> int:
-    """The most of these sorted times that any one window holds, `at` being among them."""
-    most, first = 0, bisect_right(times, at - window)
+    """The most of these sorted times that any one window round the moment `at` holds."""
+    most = bisect_left(times, at + window) - bisect_left(times, at)
+    first = bisect_right(times, at - window)
     while first + most < len(times) and times[first] <= at:
         if times[first + most] - times[first] < window:
             most = bisect_left(times, times[first] + window) - first

@@ -31,7 +31,8 @@ class Policy:
 
     @cached_property
     def unattended_windows_ms(self) -> tuple[int, ...]:
-        return tuple(limit.window_seconds * 1000 for limit in self.unattended)
+        """The longest first."""
+        return tuple(sorted((n.window_seconds * 1000 for n in self.unattended), reverse=True))
 
     @cached_property
     def longest_window_ms(self) -> int:

@@ -38,7 +38,7 @@ def screen(event: Event, policy: Policy) -> Verdict | None:
     return None
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Case:
     """An event and the state that bears on it. Cases in one batch share their budgets."""
 
@@ -50,9 +50,9 @@ class Case:
     pair: Budget
     deliveries: int | None
     """How often this message was allowed before; None if it was never judged."""
-    receiver: Budget | None = None
+    receiver: Budget | None
     """None where `unattended` is off."""
-    holds: Sequence[Cooldown] = ()
+    holds: Sequence[Cooldown]
 
 
 @dataclass(slots=True)
@@ -73,13 +73,13 @@ def decide(case: Case) -> Decision:
 
     if case.deliveries is not None:
         if running:
-            return Decision(_suppressed(running, duplicate=True))
+            return Decision(_suppressed(running.reason, running.ends_ms, duplicate=True))
         if case.event.edit or not 0 < case.deliveries < MAX_DELIVERIES:
             return Decision(REPEAT)
         reason = Reason.EXEMPT if exempt else Reason.WITHIN_BUDGET
         return Decision(Verdict(allowed=True, reason=reason, duplicate=True))
     if running:
-        return Decision(_suppressed(running), dropped_by=running)
+        return Decision(_suppressed(running.reason, running.ends_ms), dropped_by=running)
     if exempt:
         return Decision(EXEMPT)
 
@@ -107,6 +107,8 @@ def decide(case: Case) -> Decision:
 def _running(case: Case, exempt: bool) -> Cooldown | None:
     """Of the suppressions that bind this event now, the one that ends last."""
     cooldowns = () if exempt else (case.pair.cooldown, case.receiver and case.receiver.cooldown)
+    if not (case.holds or any(cooldowns)):
+        return None
     last, ends = None, case.now
     for cooldown in (*case.holds, *cooldowns):
         if cooldown and cooldown.ends_ms > ends:
@@ -116,15 +118,19 @@ def _running(case: Case, exempt: bool) -> Cooldown | None:
 
 def _trip(budget: Budget, reason: Reason, limit: Limit, ends_ms: int) -> Decision:
     budget.cooldown = cooldown = Cooldown(reason, ends_ms, limit=limit, round=budget.round)
-    return Decision(_suppressed(cooldown, tripped=True), dropped_by=cooldown)
+    return Decision(_suppressed(reason, ends_ms, tripped=True), dropped_by=cooldown)
 
 
-def _suppressed(by: Cooldown, *, tripped: bool = False, duplicate: bool = False) -> Verdict:
+# Verdicts are frozen, and most are alike, so they are shared.
+@lru_cache(maxsize=1024)
+def _suppressed(
+    reason: Reason, ends_ms: int, *, tripped: bool = False, duplicate: bool = False
+) -> Verdict:
     return Verdict(
         allowed=False,
         suppressed=True,
-        reason=by.reason,
-        until=from_optional_ms(by.ends_ms),
+        reason=reason,
+        until=from_optional_ms(ends_ms),
         tripped=tripped,
         duplicate=duplicate,
     )

@@ -157,6 +157,16 @@ async def test_the_longest_ids_are_stored_whole(guard, database):
     assert database.sql(f"SELECT {', '.join(names)} FROM loopguard_events") == [(*ids.values(),)]
 
 
+@pytest.mark.parametrize(
+    "id_", ["NULL", "null", '"a","b"', "{a}", "\\", "\\n\n\t\x01\x7f", "\\u0041'"]
+)
+async def test_an_id_is_stored_as_it_is_whatever_it_looks_like(guard, database, id_):
+    events = [bot(conversation=id_), bot(id_, sender=id_), bot(id_, sender=id_)]
+    assert [verdict.duplicate for verdict in await together(guard, events)] == [False, False, True]
+    stored = "SELECT conversation, sender, message_id FROM loopguard_events ORDER BY id"
+    assert database.sql(stored) == [(id_, "otter", None), ("room", id_, id_)]
+
+
 async def test_a_large_budget_is_exact(open_guard, clock):
     guard = await open_guard(settings(maxEventsPerWindow=10_000))
     verdicts = await paced(guard, clock, ((n / 1000, bot(n)) for n in range(10_001)))

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, cast
 
 from ..errors import LoopGuardError
 from ..logs import log, log_trip
-from ..rules import Decision
 from . import ledger, pruning, statements
 from .link import Link, LinkLost
 from .requests import Check, Note
@@ -174,33 +173,31 @@ class Batcher:
 
         try:
             link = self._link or await self._connect(deadline())
-            answers = await link.transact(work, locks, deadline())
+            judged = await link.transact(work, locks, deadline())
         except LinkLost:
             await self._disconnect()
             link = await self._connect(deadline())
-            answers = await link.transact(work, locks, deadline())
+            judged = await link.transact(work, locks, deadline())
 
         self._store.notes.mark_written(notes)
         try:
-            for check, decision in answers:
-                if decision.verdict.tripped and self._store.logs_trips:
-                    log_trip(check.event, decision)
+            for check in judged:
+                if check.decision.verdict.tripped and self._store.logs_trips:
+                    log_trip(check.event, check.decision)
         finally:  # What is committed is answered, whatever a host's logging does.
-            for check, decision in answers:
+            for check in judged:
                 if not check.waiter.done():
-                    check.waiter.set_result(decision.verdict)
+                    check.waiter.set_result(check.decision.verdict)
 
-    async def _transaction(
-        self, checks: list[Check], notes: list[Note], link: Link
-    ) -> list[tuple[Check, Decision]]:
+    async def _transaction(self, checks: list[Check], notes: list[Note], link: Link) -> list[Check]:
         link.expect(_EXPECTED)
         if notes:
             await ledger.record_people(link, notes)
         if not checks:
             return []
-        answers = await ledger.judge(link, checks, self._store.retention_ms)
-        await self._store.pruner.step(link, checks[-1].now)
-        return answers
+        judged = await ledger.judge(link, checks, self._store.retention_ms)
+        await self._store.pruner.step(link, checks[-1].clock)
+        return judged
 
     async def _connect(self, deadline: float) -> Link:
         if self._shutdown_hook is None:

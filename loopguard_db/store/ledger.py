@@ -2,16 +2,14 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from ..budgets import Budget, Cooldown
 from ..events import Reason
-from ..rules import Case, Decision, decide
-from ..times import to_ms
+from ..rules import decide
 from . import statements
 from .link import Link, Row
+from .reading import read
 from .requests import Check, Note
-from .statements import LATE, PAIR, RECEIVER, Series
 
 _NOWHERE = (None, None)
 
@@ -32,188 +30,56 @@ async def record_people(link: Link, notes: Sequence[Note]) -> None:
         await link.fetch(statements.lift_unattended, lifts)
 
 
-async def judge(
-    link: Link, checks: Sequence[Check], retention_ms: int
-) -> list[tuple[Check, Decision]]:
-    """Decide the checks in order, just as if each had a transaction to itself."""
-    cases = await _read(link, checks)
-    answers = []
-    fresh: list[tuple[Check, Case, Decision]] = []
+async def judge(link: Link, checks: Sequence[Check], retention_ms: int) -> list[Check]:
+    """Decide the checks in order, just as if each had a transaction to itself.
+
+    Gives those that it decided: a caller who gave up during the wait must spend no budget.
+    """
+    await read(link, checks)
+    checks = [check for check in checks if not check.waiter.done()]
+    fresh = []
     deliveries: dict[Row, int] = {}
     redelivered: dict[Row, int] = {}
-    for check, case in zip(checks, cases, strict=True):
-        if check.waiter.done():
-            continue  # Its caller gave up during the wait for locks, so it must spend no budget.
-        message = (check.pair_key, case.event.sender, case.event.message_id)
+    for check in checks:
+        event = check.event
+        message = (check.pair_key, event.sender, event.message_id)
         if message in deliveries:
-            case.deliveries = deliveries[message]
-        decision = decide(case)
-        answers.append((check, decision))
-        if case.deliveries is None:
-            fresh.append((check, case, decision))
-            if case.event.message_id is not None:
-                deliveries[message] = int(decision.verdict.allowed)
+            check.deliveries = deliveries[message]
+        check.decision = decision = decide(check)
+        if check.deliveries is None:
+            fresh.append(check)
+            if event.message_id is not None:
+                deliveries[message] = 0 if decision.dropped_by else 1
         elif decision.verdict.allowed:
-            deliveries[message] = redelivered[message] = case.deliveries + 1
+            deliveries[message] = redelivered[message] = check.deliveries + 1
 
+    if dropped := [check for check in fresh if check.decision.dropped_by]:
+        await _write_cooldowns(link, dropped)
     if fresh:
-        await _write_cooldowns(link, fresh)
-        await link.fetch(statements.insert_events, [_event_row(*f, retention_ms) for f in fresh])
+        await link.fetch(statements.insert_events, [_event_row(c, retention_ms) for c in fresh])
     if redelivered:
         await link.fetch(statements.set_deliveries, [(*m, n) for m, n in redelivered.items()])
-    return answers
+    return checks
 
 
-async def _read(link: Link, checks: Sequence[Check]) -> list[Case]:
-    probes = [
-        (
-            check.pair_key,
-            check.room_key,
-            check.policy.window_seconds * 1000,
-            check.now,
-            None if check.event.sent_at is None else to_ms(check.event.sent_at),
-            check.event.message_id,
-            check.event.sender,
-        )
-        for check in checks
-    ]
-    pairs = _Budgets(PAIR, Reason.PAIR_BUDGET)
-    cases, held, unattended = [], [], []
-    for check, row in zip(checks, await link.fetch(statements.probe_pairs, probes), strict=True):
-        now, written, deliveries, has_holds = row[6:]
-        pair = pairs.load(check.pair_key, row, written, (check.policy.window_seconds * 1000,))
-        case = Case(check.event, check.policy, now, written, pair, deliveries)
-        cases.append(case)
-        if has_holds:
-            held.append((check, case))
-        if check.policy.unattended:
-            unattended.append((check, case))
-
-    await pairs.look_closer(link)
-    if held:
-        await _read_holds(link, held)
-    if unattended:
-        await _read_receivers(link, unattended)
-    return cases
-
-
-async def _read_holds(link: Link, held: list[tuple[Check, Case]]) -> None:
-    rooms: dict[int, int] = {}
-    for check, case in held:
-        rooms[check.room_key] = min(case.now, rooms.get(check.room_key, case.now))
-    holds: dict[int, list[tuple[str | None, Row, Cooldown]]] = {room: [] for room in rooms}
-    for room, scope, a, b, id_, ends in await link.fetch(
-        statements.running_holds, [*rooms.items()]
-    ):
-        if id_ is not None:
-            holds[room].append((scope, (a, b), Cooldown(Reason.HELD, ends, id_)))
-    for check, case in held:
-        case.holds = [
-            hold
-            for scope, bots, hold in holds[check.room_key]
-            if scope in (None, case.event.scope) and bots in (_NOWHERE, check.bots)
-        ]
-
-
-async def _read_receivers(link: Link, unattended: list[tuple[Check, Case]]) -> None:
-    probes: list[tuple[int | None, ...]] = [
-        (check.receiver_key, check.people_key, case.now, *case.policy.unattended_windows_ms)
-        for check, case in unattended
-    ]
-    width = max(map(len, probes))
-    if min(map(len, probes)) < width:
-        probes = [probe + (None,) * (width - len(probe)) for probe in probes]
-    rows = await link.fetch(statements.probe_receivers(width - 3), probes)
-    receivers = _Budgets(RECEIVER, Reason.UNATTENDED_BUDGET)
-    for (check, case), row in zip(unattended, rows, strict=True):
-        windows = case.policy.unattended_windows_ms
-        case.receiver = receivers.load(check.receiver_key, row, case.now, windows, check.people_key)
-    await receivers.look_closer(link)
-
-
-class _Budgets:
-    """The budgets of one kind that a batch touches, built from the rows of a probe."""
-
-    def __init__(self, series: Series, reason: Reason) -> None:
-        self._series = series
-        self._reason = reason
-        self._budgets: dict[int, Budget] = {}
-        self._latest: dict[int, int] = {}
-        self._spans: dict[tuple[int, int | None], list[tuple[int, int]]] = {}
-
-    def load(
-        self, key: int, row: Row, at: int, windows: Sequence[int], people_key: int | None = None
-    ) -> Budget:
-        round_, cooldown_id, ends_ms, newest = row[:4]
-        budget = self._budgets.get(key)
-        if budget is None:
-            cooldown = None if ends_ms is None else Cooldown(self._reason, ends_ms, cooldown_id)
-            budget = self._budgets[key] = Budget(round_, cooldown)
-
-        if newest == LATE:
-            budget.in_order_from = max(budget.in_order_from, at + 1)
-        elif newest:
-            budget.newest_ordinal = newest
-            column = 4
-            for window in windows:
-                oldest, late = row[column], row[column + 1]
-                budget.stored_after[at - window] = newest - oldest + 1 + late if oldest else late
-                column += 2
-
-        # An event is also late if it comes before an earlier one of this batch.
-        if newest != LATE and at >= self._latest.get(key, at):
-            self._latest[key] = at
-        else:
-            reach = max(windows)
-            self._spans.setdefault((key, people_key), []).append((at - reach, at + reach))
-        return budget
-
-    async def look_closer(self, link: Link) -> None:
-        """Load the times of the stored events around each late one."""
-        if not self._spans:
-            return
-        ranges = [
-            (key, lane, after, before, people_key)
-            for (key, people_key), spans in self._spans.items()
-            for after, before in _disjoint(spans)
-            for lane in (self._budgets[key].round, -self._budgets[key].round)
-        ]
-        for key, times in await link.fetch(statements.times_between(self._series), ranges):
-            if times:
-                self._budgets[key].stored_times += tuple(map(int, times.split(",")))
-
-
-def _disjoint(spans: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
-    spans = sorted(spans)
-    after, before = spans[0]
-    for start, end in spans:
-        if start >= before:
-            yield after, before
-            after = start
-        before = max(before, end)
-    yield after, before
-
-
-async def _write_cooldowns(link: Link, fresh: list[tuple[Check, Case, Decision]]) -> None:
+async def _write_cooldowns(link: Link, checks: list[Check]) -> None:
     """Add to the counts of the stored cooldowns, then store the new ones and learn their ids."""
-    dropped = Counter(decision.dropped_by for _, _, decision in fresh if decision.dropped_by)
-    if not dropped:
-        return
-    if stored := [(cooldown.id, n) for cooldown, n in dropped.items() if cooldown.id is not None]:
+    dropped = Counter(check.decision.dropped_by for check in checks)
+    if stored := [(by.id, n) for by, n in dropped.items() if by and by.id is not None]:
         await link.fetch(statements.add_dropped, stored)
 
     tripped, rows = {}, []
-    for check, case, decision in fresh:
-        cooldown, event = decision.dropped_by, case.event
-        if not (decision.verdict.tripped and cooldown and cooldown.limit):
+    for check in checks:
+        cooldown, event = check.decision.dropped_by, check.event
+        if not (check.decision.verdict.tripped and cooldown and cooldown.limit):
             continue
         pair = cooldown.reason is Reason.PAIR_BUDGET
         key = check.pair_key if pair else check.receiver_key
-        tripped[key, case.now] = cooldown
+        tripped[key, check.now] = cooldown
         rows.append(
             (
                 *(key, cooldown.round, None if pair else check.people_key),
-                *(case.now, cooldown.ends_ms, dropped[cooldown]),
+                *(check.now, cooldown.ends_ms, dropped[cooldown]),
                 *(cooldown.limit.max_events_per_window, cooldown.limit.window_seconds),
                 *(cooldown.reason.value, event.channel, event.scope, event.conversation),
                 *((*check.bots, None) if pair else (None, None, event.receiver)),
@@ -224,18 +90,23 @@ async def _write_cooldowns(link: Link, fresh: list[tuple[Check, Case, Decision]]
             tripped[key, started_ms].id = id_
 
 
-def _event_row(check: Check, case: Case, decision: Decision, retention_ms: int) -> Row:
-    event, cooldown = case.event, decision.dropped_by
+def _event_row(check: Check, retention_ms: int) -> Row:
+    event, decision, needed_ms = check.event, check.decision, check.policy.longest_window_ms
+    cooldown = decision.dropped_by
+    pair_lane, pair_ordinal = decision.in_pair or _NOWHERE
+    receiver_lane, receiver_ordinal = decision.in_receiver or _NOWHERE
     return (
         check.pair_key,
-        case.now,
-        case.written,
-        case.now + max(retention_ms, case.policy.longest_window_ms),
+        check.now,
+        check.written,
+        check.now + (needed_ms if needed_ms > retention_ms else retention_ms),
         0 if cooldown else 1,
         cooldown.id if cooldown else None,
-        *(decision.in_pair or _NOWHERE),
-        check.receiver_key if decision.in_receiver else None,
-        *(decision.in_receiver or _NOWHERE),
+        pair_lane,
+        pair_ordinal,
+        check.receiver_key if receiver_lane else None,
+        receiver_lane,
+        receiver_ordinal,
         event.channel,
         event.scope,
         event.conversation,

@@ -1,17 +1,17 @@
 """Postgres, through asyncpg."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import cache
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 import asyncpg
 import sqlalchemy as sa
 from asyncpg.prepared_stmt import PreparedStatement
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
 
@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncConnection
 
 _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+
+_JSON_ESCAPE = re.compile(r"\\(u....|.)")
 
 _SETTINGS = (
     "synchronous_commit = on",
@@ -60,14 +62,15 @@ class PostgresDialect(Dialect):
 
     @staticmethod
     def rows(columns: Columns) -> sa.FromClause:
-        arrays = (
-            sa.cast(sa.cast(sa.bindparam(f"literal_{n}", ""), sa.Text), postgresql.ARRAY(type_))
-            if isinstance(type_, sa.Integer)
-            else sa.bindparam(f"array_{n}", [], postgresql.ARRAY(type_))
-            for n, type_ in enumerate(columns.values())
-        )
-        typed = (sa.column(name, type_) for name, type_ in columns.items())
-        return sa.func.unnest(*arrays).table_valued(*typed, with_ordinality="n").render_derived()
+        # In the select list, unnest streams. In a FROM clause it would first store each array.
+        return sa.select(
+            *(
+                sa.func.unnest(
+                    sa.cast(sa.bindparam(str(n), "", sa.Text), postgresql.ARRAY(type_)), type_=type_
+                ).label(name)
+                for n, (name, type_) in enumerate({"n": sa.Integer(), **columns}.items())
+            )
+        ).subquery()
 
     insert = staticmethod(postgresql.insert)
 
@@ -146,10 +149,10 @@ class PostgresLink(Link):
         self._prepared: dict[str, PreparedStatement[Any]] = {}
 
     async def execute(self, statement: Compiled, rows: Sequence[Row]) -> Sequence[Row]:
-        columns = list(zip(*rows, strict=True))
+        columns = [(*range(len(rows)),), *zip(*rows, strict=True)]
         arguments = [
-            encode(columns[n]) if rows and n is not None else statement.values[name]
-            for name, n, encode in _layout(statement.names)
+            _array(columns[int(name)]) if name.isdigit() else statement.values[name]
+            for name in statement.names
         ]
         if not self._writing:
             return await self._connection.fetch(statement.sql, *arguments)
@@ -215,10 +218,11 @@ class PostgresLink(Link):
         # Sorted, so that two batches cannot deadlock. State is read by later statements, since
         # under READ COMMITTED a statement sees only what was committed before it began.
         if len(locks) == 1:  # That is quicker to plan.
-            keys = str(*locks)
-        else:
-            keys = f"unnest('{_array_literal(sorted(locks))}'::bigint[])"
-        return f"{';'.join(steps)};SELECT pg_advisory_xact_lock({keys})"
+            steps.append(f"SELECT pg_advisory_xact_lock({min(locks)})")
+        elif locks:
+            keys = _array(sorted(locks))
+            steps.append(f"SELECT pg_advisory_xact_lock(unnest('{keys}'::bigint[]))")
+        return ";".join(steps)
 
     def _explain(self, error: Exception, lost: bool) -> StoreUnavailable:
         if isinstance(error, TimeoutError):
@@ -257,25 +261,14 @@ class PostgresLink(Link):
             self._connection.terminate()
 
 
-@cache
-def _layout(names: Sequence[str]) -> list[tuple[str, int | None, Callable[[Row], object]]]:
-    """For each parameter: its name, the column of the rows that it takes, and in what form."""
-    layout: list[tuple[str, int | None, Callable[[Row], object]]] = []
-    for name in names:
-        form, _, n = name.partition("_")
-        layout.append(
-            (
-                name,
-                int(n) if form in ("literal", "array") else None,
-                _array_literal if form == "literal" else tuple,
-            )
-        )
-    return layout
-
-
-def _array_literal(numbers: Row) -> str:
-    # asyncpg spends ten times as long on an array, asking of each number whether it is a list.
-    return f"{{{to_json(numbers).decode()[1:-1]}}}"
+def _array(values: Row) -> str:
+    """An array as text, which asyncpg sends several times faster than it does a list."""
+    if values[0] is None and values.count(None) == len(values):
+        return "{}"  # unnest pads it with NULLs.
+    items = to_json(values).decode()[1:-1]
+    if "\\" in items:  # To Postgres, a backslash only quotes the next character.
+        items = _JSON_ESCAPE.sub(lambda escape: "\\" + from_json(f'"{escape[0]}"'), items)
+    return f"{{{items}}}"
 
 
 def _ms(seconds: float) -> int:

@@ -3,11 +3,13 @@
 import threading
 import time
 from collections import OrderedDict
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 
 from ..events import Event
 from ..policy import Policy
+from ..rules import Case, Decision
 from ..times import to_ms
 from .tables import digest, room_key
 from .waiters import Waiter
@@ -32,34 +34,31 @@ def _conversation_keys(channel: str, scope: str, conversation: str) -> tuple[int
     return room_key(channel, conversation), digest("people", channel, scope, conversation)
 
 
-class Check:
-    """A screened event whose caller waits for a verdict."""
+@dataclass(slots=True, eq=False, init=False)
+class Check(Case):
+    """A screened event whose caller waits. Its batch reads the rest of the case, and decides it."""
 
-    __slots__ = (
-        "bots",
-        "deadline",
-        "event",
-        "note",
-        "now",
-        "pair_key",
-        "people_key",
-        "policy",
-        "receiver_key",
-        "room_key",
-        "waiter",
-    )
+    waiter: Waiter
+    deadline: float
+    clock: int | None
+    """The injected clock's time, or None to use the database's."""
+    sent: int | None
+    note: "Note | None"
+    """A person's turn that came before this check, and was not yet written."""
+    bots: tuple[str, str]
+    room_key: int
+    pair_key: int
+    receiver_key: int
+    people_key: int
+    decision: Decision
 
     def __init__(
-        self, event: Event, policy: Policy, now: int | None, waiter: Waiter, deadline: float
+        self, event: Event, policy: Policy, clock: int | None, waiter: Waiter, deadline: float
     ) -> None:
-        self.event = event
-        self.policy = policy
-        self.now = now
-        """The injected clock's time, or None to use the database's."""
-        self.waiter = waiter
-        self.deadline = deadline
-        self.note: Note | None = None
-        """A person's turn that came before this check, and was not yet written."""
+        self.event, self.policy, self.clock = event, policy, clock
+        self.waiter, self.deadline = waiter, deadline
+        self.sent = None if event.sent_at is None else to_ms(event.sent_at)
+        self.note = self.receiver = None
 
         place = event.channel, event.scope, event.conversation
         self.room_key, self.pair_key, self.bots = _pair_keys(*place, event.sender, event.receiver)

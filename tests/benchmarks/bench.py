@@ -1,6 +1,7 @@
 """Servers, workloads and timing."""
 
 import asyncio
+import gc
 import os
 import tempfile
 import time
@@ -64,6 +65,11 @@ def event(room, message_id=None, **fields):
     )
 
 
+def _start():
+    gc.collect()  # So that no side is timed while it collects what its set-up left.
+    return time.perf_counter()
+
+
 def _result(started, timings, expected):
     elapsed = time.perf_counter() - started
     allowed = sum(ok for _, ok in timings)
@@ -81,7 +87,7 @@ async def with_tasks(callers, call, work, allowed=None):
             answer = await call(item)
             timings.append((time.perf_counter() - before, bool(answer)))
 
-    started = time.perf_counter()
+    started = _start()
     await asyncio.gather(*(caller() for _ in range(callers)))
     return _result(started, timings, len(work) if allowed is None else allowed)
 
@@ -95,7 +101,7 @@ def with_threads(callers, call, work):
             answer = call(item)
             timings.append((time.perf_counter() - before, bool(answer)))
 
-    started = time.perf_counter()
+    started = _start()
     with ThreadPoolExecutor(callers) as threads:
         list(threads.map(caller, range(callers)))
     return _result(started, timings, len(work))
@@ -104,6 +110,7 @@ def with_threads(callers, call, work):
 def guard_trial(database, callers, work, config=None, make=event, allowed=None, spent=False):
     async def trial():
         async with LoopGuard(database.url, config, migrate=True) as guard:
+            await asyncio.gather(*(guard.check(event(f"warm-up {n}")) for n in range(callers)))
             result = await with_tasks(callers, lambda room: guard.check(make(room)), work, allowed)
             assert not (spent and await guard.check(make(work[-1]))), "a 21st event was allowed"
             return result

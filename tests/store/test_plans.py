@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from loopguard_db.store import statements
+from loopguard_db.store import probes, statements
 from loopguard_db.store.link import REPLAN_AFTER, Link, compiled
 from loopguard_db.store.urls import locate
 from tests.support.traffic import at, bot, one_by_one, person, together, unattended
@@ -68,7 +68,7 @@ async def test_a_check_scans_no_table_once_they_have_grown(
     database.sql("ANALYZE")
     clock.advance(8 * 86400)
     await guard.check(bot())
-    assert len(statements_run) == 16, "the traffic must reach every statement"
+    assert len(statements_run) == 15, "the traffic must reach every statement"
 
     async def explain_all(link):
         await link.revision()
@@ -90,7 +90,7 @@ async def test_a_check_scans_no_table_once_they_have_grown(
             if not (statement is statements.set_spoke and re.match(newest_id, step)):
                 assert not re.match("SCAN (loopguard_|latest)", step), (statement, plan)
                 assert "AUTOMATIC" not in step, (statement, plan)
-    probe = "\n".join(plans[statements.probe_pairs])
+    probe = "\n".join(plans[probes.probe(1)])
     assert re.search(r"loopguard_events_pair .*pair_key.*pair_lane.*written_ms ?>", probe)
     assert "loopguard_events_message" in probe
     assert "expiry" not in probe

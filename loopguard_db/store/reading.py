@@ -1,0 +1,153 @@
+"""Gives each check of a batch the stored state that bears on it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from pydantic_core import from_json
+
+from ..budgets import Budget, Cooldown
+from ..events import Reason
+from . import probes
+from .link import Link, Row
+from .probes import LATE, PAIR, RECEIVER, Series
+from .requests import Check
+
+Span = tuple[int, int]
+
+
+async def read(link: Link, checks: Sequence[Check]) -> None:
+    asked: list[tuple[int | str | None, ...]] = [
+        (
+            check.pair_key,
+            check.room_key,
+            check.policy.window_seconds * 1000,
+            check.clock,
+            check.sent,
+            check.event.message_id,
+            check.event.sender,
+        )
+        for check in checks
+    ]
+    windows = max([len(check.policy.unattended) for check in checks])
+    if windows:
+        asked = [
+            (*pair, check.receiver_key, check.people_key, *check.policy.unattended_windows_ms)
+            + (None,) * (windows - len(check.policy.unattended))
+            for pair, check in zip(asked, checks, strict=True)
+        ]
+
+    pairs, receivers = _Budgets(PAIR, 3), _Budgets(RECEIVER, 9)
+    held = []
+    for check, row in zip(checks, await link.fetch(probes.probe(windows), asked), strict=True):
+        policy, sent = check.policy, check.sent
+        check.now = now = row[0]
+        check.written = written = now if sent is None or sent > now else sent
+        check.deliveries, check.holds = row[1], ()
+        if row[2]:
+            held.append(check)
+        check.pair = pairs.load(check.pair_key, row, written, (policy.window_seconds * 1000,))
+        if policy.unattended:
+            lengths = policy.unattended_windows_ms
+            check.receiver = receivers.load(check.receiver_key, row, now, lengths)
+
+    if pairs.lanes:
+        await pairs.look_closer(
+            link, ((c.pair_key, 0, c.written, c.policy.window_seconds * 1000) for c in checks)
+        )
+    if receivers.lanes:
+        await receivers.look_closer(
+            link,
+            (
+                (c.receiver_key, c.people_key, c.now, c.policy.unattended_windows_ms[0])
+                for c in checks
+                if c.receiver
+            ),
+        )
+    if held:
+        await _read_holds(link, held)
+
+
+class _Budgets:
+    """The budgets of one kind that a batch touches, built from some columns of the probe."""
+
+    def __init__(self, series: Series, first_column: int) -> None:
+        self._series = series
+        self._columns = slice(first_column, first_column + 5)
+        self._budgets: dict[int, Budget] = {}
+        self._latest: dict[int, int] = {}
+        self.lanes: dict[int, tuple[int, ...]] = {}
+        """For each budget that late events bear on, the lanes that ordinals cannot count."""
+
+    def load(self, key: int, row: Row, at: int, windows: Sequence[int]) -> Budget:
+        round_, cooldown_id, ends_ms, newest, late_ones = row[self._columns]
+        budget = self._budgets.get(key)
+        if budget is None:
+            cooldown = (
+                None if ends_ms is None else Cooldown(self._series.reason, ends_ms, cooldown_id)
+            )
+            budget = self._budgets[key] = Budget(round_, cooldown)
+
+        if newest == LATE:
+            budget.in_order_from = max(budget.in_order_from, at + 1)
+        elif newest:
+            budget.newest_ordinal = newest
+            column = self._columns.stop
+            for window in windows:
+                budget.counted[at - window] = row[column] or 0
+                column += 1
+
+        # An event is also late if it comes before an earlier one of this batch.
+        if newest == LATE or at < self._latest.get(key, at):
+            self.lanes[key] = (round_, -round_)
+        else:
+            self._latest[key] = at
+            if late_ones is not None:
+                self.lanes.setdefault(key, (-round_,))
+        return budget
+
+    async def look_closer(self, link: Link, events: Iterable[tuple[int, int, int, int]]) -> None:
+        """Load those lanes' times near the events: each a key, a people key, a time and a reach."""
+        spans: dict[tuple[int, int], list[Span]] = {}
+        for key, people_key, at, reach in events:
+            if key in self.lanes:
+                spans.setdefault((key, people_key), []).append((at - reach, at + reach))
+        ranges = [
+            (key, lane, after, before, people_key)
+            for (key, people_key), near in spans.items()
+            for after, before in _disjoint(near)
+            for lane in self.lanes[key]
+        ]
+        for key, times in await link.fetch(probes.times_between(self._series), ranges):
+            if times:
+                self._budgets[key].times += from_json(f"[{times}]")
+        for key, lanes in self.lanes.items():
+            budget = self._budgets[key]
+            budget.times.sort()
+            if budget.round in lanes:
+                budget.counted.clear()
+
+
+def _disjoint(spans: list[Span]) -> Iterator[Span]:
+    spans = sorted(spans)
+    after, before = spans[0]
+    for start, end in spans:
+        if start >= before:
+            yield after, before
+            after = start
+        before = max(before, end)
+    yield after, before
+
+
+async def _read_holds(link: Link, held: list[Check]) -> None:
+    rooms: dict[int, int] = {}
+    for check in held:
+        rooms[check.room_key] = min(check.now, rooms.get(check.room_key, check.now))
+    holds: dict[int, list[tuple[str | None, Row, Cooldown]]] = {room: [] for room in rooms}
+    for room, scope, a, b, id_, ends in await link.fetch(probes.running_holds, [*rooms.items()]):
+        if id_ is not None:
+            holds[room].append((scope, (a, b), Cooldown(Reason.HELD, ends, id_)))
+    for check in held:
+        check.holds = [
+            hold
+            for scope, bots, hold in holds[check.room_key]
+            if scope in (None, check.event.scope) and bots in ((None, None), check.bots)
+        ]

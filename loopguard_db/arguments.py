@@ -39,13 +39,20 @@ class Options(Arguments):
     clock: Callable[[], datetime] | None
 
 
-class Report(Arguments):
+class Where(Arguments):
     channel: Id | None = None
     scope: Id | None = None
     conversation: Id | None = None
     bot: Id | None = None
     since: AwareDatetime | None = None
-    limit: Count | None = None
+
+
+class Report(Where):
+    limit: Count | None
+
+
+class Activity(Where):
+    periods: Count
 
 
 def _user_name() -> str:

@@ -9,7 +9,7 @@ from os import PathLike
 from typing import Literal, Self, Unpack
 
 from . import rules
-from .arguments import Hold, Options, Prune, Release, Report, checked
+from .arguments import Activity, Hold, Options, Prune, Release, Report, checked
 from .config import Config, ConfigSource
 from .errors import ConfigError, StoreUnavailable
 from .events import Event, Reason, Verdict
@@ -18,7 +18,7 @@ from .policy import Policy
 from .records import Filter, Health, PairActivity, Period, Pruned, Suppression
 from .store import Store, audit, holds, pruning
 from .store.batching import Batcher
-from .store.link import Link, T
+from .store.link import Link, T, Work
 from .store.requests import Check, Note
 from .store.tables import REVISIONS, room_key
 from .store.urls import locate
@@ -143,22 +143,24 @@ class LoopGuard:
     async def status(self, limit: int | None = None, **where: Unpack[Filter]) -> list[Suppression]:
         """The suppressions that are running now, newest first."""
         report = checked(Report, limit=limit, **where)
-        return await self._read(lambda link, now: audit.suppressions(link, report, running_at=now))
+        return await self._read(
+            self._timed(lambda link, now: audit.suppressions(link, report, running_at=now))
+        )
 
     async def history(self, limit: int | None = None, **where: Unpack[Filter]) -> list[Suppression]:
         """Every suppression, newest first. `since` keeps those that ran at or after it."""
         report = checked(Report, limit=limit, **where)
-        return await self._read(lambda link, _: audit.suppressions(link, report))
+        return await self._read(lambda link: audit.suppressions(link, report))
 
     async def pairs(self, limit: int | None = None, **where: Unpack[Filter]) -> list[PairActivity]:
         """The pairs that have stored events, the most recently seen first."""
         report = checked(Report, limit=limit, **where)
-        return await self._read(lambda link, _: audit.pairs(link, report))
+        return await self._read(lambda link: audit.pairs(link, report))
 
     async def activity(self, periods: int = 48, **where: Unpack[Filter]) -> list[Period]:
         """The stored events from the first to the last, in up to so many equal periods."""
-        report = checked(Report, limit=periods, **where)
-        return await self._read(lambda link, _: audit.activity(link, report))
+        report = checked(Activity, periods=periods, **where)
+        return await self._read(lambda link: audit.activity(link, report))
 
     async def hold(
         self,
@@ -196,21 +198,17 @@ class LoopGuard:
                 f"A hold would have no effect: the config has enabled: false for "
                 f"{printable(f'{channel} conversation {conversation}')}. `explain` shows where."
             )
-        async with self._store.session() as link:
-            lock = room_key(hold.channel, hold.conversation)
-            return await self._transact(link, lambda link, now: holds.hold(link, now, hold), [lock])
+        work = self._timed(lambda link, now: holds.hold(link, now, hold))
+        return await self._write(hold.channel, hold.conversation, work)
 
     async def release(
         self, id: int, *, by: str | None = None, note: str | None = None
     ) -> Suppression:
         """End a running suppression in every process. A cooldown's budget starts afresh."""
         release = checked(Release, id=id, by=by, note=note)
-        async with self._store.session() as link:
-            found = await self._transact(link, lambda link, _: holds.find(link, release.id))
-            lock = room_key(found.channel, found.conversation)
-            return await self._transact(
-                link, lambda link, now: holds.release(link, now, release), [lock]
-            )
+        found = await self._read(lambda link: holds.find(link, release.id))
+        work = self._timed(lambda link, now: holds.release(link, now, release))
+        return await self._write(found.channel, found.conversation, work)
 
     async def prune(
         self,
@@ -233,7 +231,7 @@ class LoopGuard:
     async def doctor(self) -> Health:
         """Check the connection and the schema, and that each configured channel sends events."""
 
-        async def examine(link: Link, _: int) -> Health:
+        async def examine(link: Link) -> Health:
             seen = dict.fromkeys(self.config.channels) | await audit.last_events(link)
             warnings = await link.warnings()
             if not seen:
@@ -247,15 +245,18 @@ class LoopGuard:
 
         return await self._read(examine)
 
-    async def _read(self, work: Callable[[Link, int], Awaitable[T]]) -> T:
+    async def _read(self, work: Work[T]) -> T:
         async with self._store.session() as link:
-            return await self._transact(link, work)
+            return await link.transact(work, None, time.monotonic() + 300)
 
-    async def _transact(
-        self, link: Link, work: Callable[[Link, int], Awaitable[T]], locks: list[int] | None = None
-    ) -> T:
+    async def _write(self, channel: str, conversation: str, work: Work[T]) -> T:
+        async with self._store.session() as link:
+            locks = [room_key(channel, conversation)]
+            return await link.transact(work, locks, time.monotonic() + 30)
+
+    def _timed(self, work: Callable[[Link, int], Awaitable[T]]) -> Work[T]:
         async def timed(link: Link) -> T:
             now = self._injected_now()
             return await work(link, await link.now() if now is None else now)
 
-        return await link.transact(timed, locks, time.monotonic() + (300 if locks is None else 30))
+        return timed

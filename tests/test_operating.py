@@ -109,6 +109,8 @@ async def test_filters_narrow_every_report(guard, clock):
         assert [(p.admitted, p.dropped) for p in await guard.activity(**where)] == [(20, 1)]
     assert [s.id for s in await guard.history(1)] == [s.id for s in await guard.status()] == [2]
     assert [p.admitted for p in await guard.activity(4)] == [20, 0, 0, 20]
+    with pytest.raises(ConfigError, match=r"^periods: "):
+        await guard.activity(0)
     assert await guard.status(bot="' OR 1=1 --") == []
 
 

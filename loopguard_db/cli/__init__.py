@@ -3,6 +3,8 @@
 Each command imports the library when it runs, so that `--help` answers at once.
 """
 
+import gc
+
 import click
 
 from ..errors import LoopGuardError
@@ -31,3 +33,5 @@ class _Commands(click.Group):
 @click.version_option(package_name="loopguard-db")
 def main() -> None:
     """Stop chat bots from answering each other forever, and audit what was stopped."""
+    # By default the collector would search each batch of `check` in flight, and find nothing.
+    gc.set_threshold(50_000)

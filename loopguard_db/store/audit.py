@@ -4,7 +4,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from ..arguments import Report
+from ..arguments import Activity, Report, Where
 from ..events import Reason
 from ..records import PairActivity, Period, Suppression
 from ..times import FOREVER, from_ms, from_optional_ms, to_ms
@@ -91,13 +91,13 @@ async def pairs(link: Link, where: Report) -> list[PairActivity]:
     ]
 
 
-async def activity(link: Link, where: Report) -> list[Period]:
+async def activity(link: Link, where: Activity) -> list[Period]:
     seen, conditions = events.c.seen_ms, _matching_events(where)
     span = sa.select(sa.func.min(seen), sa.func.max(seen)).where(*conditions)
     ((first, last),) = await link.query(span)
     if first is None:
         return []
-    step = (last - first) // (where.limit or 1) + 1
+    step = (last - first) // where.periods + 1
     period = ((seen - first) // step).label("period")
     query = sa.select(period, _ADMITTED, _DROPPED).where(*conditions).group_by("period")
     counts = {n: (admitted, dropped) for n, admitted, dropped in await link.query(query)}
@@ -112,7 +112,7 @@ async def last_events(link: Link) -> dict[str, datetime]:
     return {channel: from_ms(seen) for channel, seen in await link.query(query)}
 
 
-def _matching_events(where: Report) -> list[Condition]:
+def _matching_events(where: Where) -> list[Condition]:
     conditions = _place(events, where)
     if where.bot is not None:
         conditions.append(sa.or_(events.c.sender == where.bot, events.c.receiver == where.bot))
@@ -121,7 +121,7 @@ def _matching_events(where: Report) -> list[Condition]:
     return conditions
 
 
-def _place(table: sa.Table, where: Report) -> list[Condition]:
+def _place(table: sa.Table, where: Where) -> list[Condition]:
     conditions = []
     if where.channel is not None:
         conditions.append(table.c.channel == where.channel)

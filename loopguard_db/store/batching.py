@@ -196,7 +196,7 @@ class Batcher:
         if not checks:
             return []
         judged = await ledger.judge(link, checks, self._store.retention_ms)
-        await self._store.pruner.step(link, checks[-1].clock)
+        await self._store.pruner.step(link, checks[-1].now)
         return judged
 
     async def _connect(self, deadline: float) -> Link:

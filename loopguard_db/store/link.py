@@ -24,6 +24,7 @@ REPLAN_AFTER = 2.0
 
 T = TypeVar("T")
 Row = Sequence[Any]
+Work = Callable[["Link"], Awaitable[T]]
 Columns = dict[str, sa.types.TypeEngine[Any]]
 
 
@@ -118,9 +119,7 @@ class Link(ABC):
     async def execute(self, statement: Compiled, rows: Sequence[Row]) -> Sequence[Row]: ...
 
     @abstractmethod
-    async def transact(
-        self, work: Callable[["Link"], Awaitable[T]], locks: Collection[int] | None, deadline: float
-    ) -> T:
+    async def transact(self, work: Work[T], locks: Collection[int] | None, deadline: float) -> T:
         """Run `work` in a transaction, and return once that is committed and flushed.
 
         `work` awaits nothing but this link. It holds the locks of the given room keys, or only

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
@@ -26,6 +26,7 @@ from .link import (
     Row,
     Statement,
     T,
+    Work,
     compiled,
     migration_engine,
 )
@@ -167,9 +168,7 @@ class PostgresLink(Link):
                 *{compiled(s, self.dialect).sql for s in statements} - {*self._prepared}
             )
 
-    async def transact(
-        self, work: Callable[[Link], Awaitable[T]], locks: Collection[int] | None, deadline: float
-    ) -> T:
+    async def transact(self, work: Work[T], locks: Collection[int] | None, deadline: float) -> T:
         committing = False
         try:
             async with asyncio.timeout(deadline - time.monotonic()):
@@ -184,9 +183,7 @@ class PostgresLink(Link):
                 raise self._explain(error, lost) from error
             raise
 
-    async def _attempt(
-        self, work: Callable[[Link], Awaitable[T]], locks: Collection[int] | None
-    ) -> T:
+    async def _attempt(self, work: Work[T], locks: Collection[int] | None) -> T:
         """Do the work, starting again whenever it meets a statement for the first time.
 
         No timeout of the server's covers a client that freezes while it prepares a statement, so

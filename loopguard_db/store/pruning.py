@@ -8,19 +8,14 @@ from functools import partial
 import sqlalchemy as sa
 
 from ..records import Pruned
-from .link import Link, read_clock
+from .link import Link
 from .statements import delete, expired
 from .tables import cooldowns, events, people
 
 STEP = 512
 """Rows deleted at once. That is more than a batch adds, so pruning always catches up."""
 PAUSE_MS = 1000
-STATEMENTS = (
-    read_clock,
-    *(expired(t, STEP) for t in (events, people)),
-    delete(events),
-    delete(people),
-)
+STATEMENTS = (expired(events, STEP), delete(events), expired(people, STEP), delete(people))
 
 
 async def delete_some(link: Link, table: sa.Table, now: int) -> int:
@@ -35,13 +30,10 @@ class Pruner:
     def __init__(self) -> None:
         self._caught_up_at: int | None = None
 
-    async def step(self, link: Link, injected_now: int | None) -> None:
-        moment = time.monotonic_ns() // 1_000_000 if injected_now is None else injected_now
-        if self._caught_up_at is not None and abs(moment - self._caught_up_at) < PAUSE_MS:
-            return
-        now = await link.now() if injected_now is None else injected_now
-        deleted = [await delete_some(link, table, now) for table in (events, people)]
-        self._caught_up_at = None if STEP in deleted else moment
+    async def step(self, link: Link, now: int) -> None:
+        if self._caught_up_at is None or abs(now - self._caught_up_at) >= PAUSE_MS:
+            deleted = [await delete_some(link, table, now) for table in (events, people)]
+            self._caught_up_at = None if STEP in deleted else now
 
 
 async def prune(link: Link, now: int | None, history_ms: int | None) -> AsyncIterator[Pruned]:

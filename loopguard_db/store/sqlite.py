@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from pydantic_core import from_json
 from sqlalchemy.dialects import sqlite
 
-from .link import Columns, Compiled, Database, Dialect, Link, Row, T, migration_engine
+from .link import Columns, Compiled, Database, Dialect, Link, Row, T, Work, migration_engine
 from .sqlite_connection import Connection, ForkSafeConnection
 from .tables import VERSION_TABLE, metadata
 from .turnstile import Turnstile
@@ -154,9 +154,7 @@ class SQLiteLink(Link):
         found: list[Row] = self._raw.execute(sql, parameters).fetchall()
         return from_json(found[0][0]) if statement.packed else found
 
-    async def transact(
-        self, work: Callable[[Link], Awaitable[T]], locks: Collection[int] | None, deadline: float
-    ) -> T:
+    async def transact(self, work: Work[T], locks: Collection[int] | None, deadline: float) -> T:
         try:
             return await self._connection.visit(
                 partial(self._transact, work, locks is not None, deadline)
@@ -166,7 +164,7 @@ class SQLiteLink(Link):
 
     def _transact(
         self,
-        work: Callable[[Link], Awaitable[T]],
+        work: Work[T],
         writes: bool,
         deadline: float,
         raw: sqlite3.Connection,

@@ -8,7 +8,9 @@ from statistics import median
 from uuid import uuid4
 
 from loopguard_db import LoopGuard
+from tests.support.databases import Postgres
 from tests.support.processes import race, run_script
+from tests.support.servers import pgbouncer
 from tests.support.traffic import settings
 
 from .bench import (
@@ -45,6 +47,25 @@ def flooded(bench, kind):
     return on_a_new_database
 
 
+def while_pruning(bench, kind):
+    def trial():
+        with bench.database(kind) as database:
+            fill(database, len(WORK) // 10, 10, days_ago=8)
+            result = guard_trial(database, 64, WORK)
+            assert database.count("loopguard_events") == 64 + len(WORK)
+            return result
+
+    return trial
+
+
+def pooled(bench, callers, work):
+    def trial():
+        with bench.database("postgres") as database, pgbouncer(database.parts) as port:
+            return guard_trial(Postgres(database.at(port=port)), callers, work)
+
+    return trial
+
+
 def out_of_order(room):
     return event(room, sent_at=datetime.now(UTC) - timedelta(seconds=random.uniform(0, 30)))
 
@@ -63,10 +84,14 @@ def vary(bench):
             "budget 10,000, out of order": trial(
                 64, rooms(8000, talking=1, each=8000), config=roomy, make=out_of_order
             ),
+            "one row pruned for each event": while_pruning(bench, kind),
             "32 tasks": trial(32, WORK),
             "32 threads": ours_blocking(bench, kind, 32, WORK),
             "1 thread": ours_blocking(bench, kind, 1, rooms(2000, talking=100)),
         }
+        if kind == "postgres":
+            trials["through PgBouncer"] = pooled(bench, 64, WORK)
+            trials["through PgBouncer, 1 caller"] = pooled(bench, 1, rooms(2000, talking=100))
         rates = dict(
             zip(
                 trials,

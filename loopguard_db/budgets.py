@@ -41,18 +41,21 @@ class Budget:
     in_order_from: int = -FOREVER
     """An event before this time is late."""
     newest_ordinal: int = 0
-    counted: dict[int, int] = field(default_factory=dict)
-    """For the start of each window that the batch asks about, the numbered events after it."""
     times: list[int] = field(default_factory=list)
-    """Sorted: the events that `counted` leaves out, such as those that this batch admits."""
+    """Sorted: the events known one by one, such as those that this batch has admitted."""
+    times_only: bool = False
+    """Whether `times` has every event that matters, so that the store's counts do not apply."""
 
-    def count(self, at: int, window_seconds: int) -> int:
-        """How many events the fullest window that includes the moment `at` holds."""
-        window, times = window_seconds * 1000, self.times
+    def count(self, at: int, window_seconds: int, numbered: int) -> int:
+        """How many events the fullest window that includes the moment `at` holds.
+
+        `numbered` is the store's count of the numbered events in the window that ends there.
+        """
+        times = self.times
         if at < self.in_order_from:
-            return _fullest(times, at, window)
-        counted = self.counted.get(at - window, 0)
-        return counted + len(times) - bisect_right(times, at - window) if times else counted
+            return _fullest(times, at, window_seconds * 1000)
+        known = len(times) - bisect_right(times, at - window_seconds * 1000) if times else 0
+        return known if self.times_only else known + numbered
 
     def add(self, at: int) -> Place:
         insort(self.times, at)
@@ -65,7 +68,7 @@ class Budget:
     def restart(self) -> None:
         self.round += 1
         self.in_order_from, self.newest_ordinal = -FOREVER, 0
-        self.counted, self.times = {}, []
+        self.times, self.times_only = [], True
 
 
 def _fullest(times: list[int], at: int, window: int) -> int:

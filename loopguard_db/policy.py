@@ -30,9 +30,13 @@ class Policy:
     allow_bots: bool | Literal["mentions"] = True
 
     @cached_property
+    def unattended_by_length(self) -> tuple[Limit, ...]:
+        """The longest window first."""
+        return tuple(sorted(self.unattended, key=lambda limit: -limit.window_seconds))
+
+    @cached_property
     def unattended_windows_ms(self) -> tuple[int, ...]:
-        """The longest first."""
-        return tuple(sorted((n.window_seconds * 1000 for n in self.unattended), reverse=True))
+        return tuple(limit.window_seconds * 1000 for limit in self.unattended_by_length)
 
     @cached_property
     def longest_window_ms(self) -> int:

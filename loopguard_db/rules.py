@@ -52,6 +52,8 @@ class Case:
     """How often this message was allowed before; None if it was never judged."""
     receiver: Budget | None
     """None where `unattended` is off."""
+    numbered: Sequence[int]
+    """The store's count for the pair's window, then for each unattended one, longest first."""
     holds: Sequence[Cooldown]
 
 
@@ -83,7 +85,8 @@ def decide(case: Case) -> Decision:
     if exempt:
         return Decision(EXEMPT)
 
-    room = policy.max_events_per_window - pair.count(case.written, policy.window_seconds)
+    used = pair.count(case.written, policy.window_seconds, case.numbered[0])
+    room = policy.max_events_per_window - used
     if room <= 0:
         pair.restart()
         limit = Limit(policy.max_events_per_window, policy.window_seconds)
@@ -91,16 +94,13 @@ def decide(case: Case) -> Decision:
     if receiver is None:
         return Decision(_admitted(room - 1), None, pair.add(case.written))
 
-    full = []
-    for limit in policy.unattended:
-        left = limit.max_events_per_window - receiver.count(now, limit.window_seconds)
+    for n, limit in enumerate(policy.unattended_by_length, 1):
+        seconds = limit.window_seconds
+        left = limit.max_events_per_window - receiver.count(now, seconds, case.numbered[n])
+        if left <= 0:
+            return _trip(receiver, Reason.UNATTENDED_BUDGET, limit, now + seconds * 1000)
         if left < room:
             room = left
-        if left <= 0:
-            full.append(limit)
-    if full:
-        limit = max(full, key=lambda limit: limit.window_seconds)
-        return _trip(receiver, Reason.UNATTENDED_BUDGET, limit, now + limit.window_seconds * 1000)
     return Decision(_admitted(room - 1), None, pair.add(case.written), receiver.add(now))
 
 

@@ -1,6 +1,5 @@
 """The SQL that reads a batch's state. Every term is one index look-up, however large the table."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -29,6 +28,9 @@ class Series:
     time: Value
     ordinal: Value
 
+    def after(self, rows: sa.FromClause, lane: Value, start: Value) -> Condition:
+        return sa.and_(self.key == rows.c[self.key.name], self.lane == lane, self.time > start)
+
 
 _e = events.c
 PAIR = Series(Reason.PAIR_BUDGET, _e.pair_key, _e.pair_lane, _e.written_ms, _e.pair_ordinal)
@@ -39,9 +41,11 @@ RECEIVER = Series(
 
 @cache
 def probe(windows: int) -> Statement:
-    """For each event: the clock, its deliveries, any sign of a hold, and its pair's budget.
+    """A row for each event, whose budgets have up to so many unattended windows. Its columns:
 
-    With any unattended windows, its receiver's budget follows.
+    - the clock, the message's deliveries, and whether its room has a hold;
+    - five for the pair's budget (see `_budget`), and five for the receiver's if it has windows;
+    - the count of the numbered events in each window, the pair's first.
     """
 
     def build(dialect: type[Dialect]) -> sa.ClauseElement:
@@ -63,13 +67,17 @@ def probe(windows: int) -> Statement:
             same_message(rows), _e.expires_ms - c.now > _ZERO
         )
         hold = sa.select(_ONE).where(cooldowns.c.room_key == c.room_key, running(c.now))
-        query = sa.select(c.now, first(deliveries, events), first(hold, cooldowns))
-        query = query.add_columns(*_budget(PAIR, rows, [c.written - c.window_ms]))
+        terms = [c.now, first(deliveries, events), first(hold, cooldowns)]
+        start = c.written - c.window_ms
+        terms += _budget(PAIR, rows, start)
+        counts = [_count(PAIR, rows, start)]
+        source: sa.FromClause = rows
         if windows:
             starts = [_not_before_person(c.now - c[length], c.now) for length in lengths]
-            query = query.add_columns(*_budget(RECEIVER, rows, starts, _since_person_spoke()))
-            query = query.select_from(rows.outerjoin(people, people.c.key == c.people_key))
-        return query.order_by(c.n)
+            terms += _budget(RECEIVER, rows, starts[0])
+            counts += [_count(RECEIVER, rows, start, _since_person_spoke()) for start in starts]
+            source = rows.outerjoin(people, people.c.key == c.people_key)
+        return sa.select(*terms, *counts).select_from(source).order_by(c.n)
 
     return build
 
@@ -98,22 +106,22 @@ def _once(query: sa.Select[Any]) -> sa.Subquery:
     return query.suffix_with("LIMIT 2147483647 OFFSET 0").subquery()
 
 
-def _budget(
-    series: Series, rows: sa.Subquery, starts: Sequence[Value], *counts: Condition
-) -> list[Value]:
-    """What `_with_newest` found, any sign of late events, and the numbered ones in each window.
-
-    The longest window comes first.
-    """
+def _budget(series: Series, rows: sa.Subquery, start: Value) -> list[Value]:
+    """The round, the latest cooldown's id and end, the newest ordinal, and whether any late
+    event comes after `start`."""
     round_, cooldown_id, ends_ms, newest = (
         rows.c[f"{series.reason}_{name}"] for name in ("round", "cooldown_id", "ends_ms", "newest")
     )
-    in_series = sa.select(series.ordinal).where(series.key == rows.c[series.key.name])
-    terms = [first(in_series.where(series.lane == -round_, series.time > starts[0]), events)]
-    for start in starts:
-        within = in_series.where(series.lane == round_, series.time > start, *counts)
-        terms.append(newest + _ONE - first(within.order_by(series.time, series.ordinal), events))
-    return [round_, cooldown_id, ends_ms, newest, *(sa.case((newest > _ZERO, t)) for t in terms)]
+    late = first(sa.select(_ONE).where(series.after(rows, -round_, start)), events)
+    return [round_, cooldown_id, ends_ms, newest, sa.case((newest > _ZERO, late))]
+
+
+def _count(series: Series, rows: sa.Subquery, start: Value, *counts: Condition) -> Value:
+    """How many numbered events come after `start`: the difference of two ordinals."""
+    round_, newest = rows.c[f"{series.reason}_round"], rows.c[f"{series.reason}_newest"]
+    within = sa.select(series.ordinal).where(series.after(rows, round_, start), *counts)
+    oldest = first(within.order_by(series.time, series.ordinal), events)
+    return sa.func.coalesce(sa.case((newest > _ZERO, newest - oldest + _ONE)), _ZERO)
 
 
 def _not_before_person(start: Value, now: Value) -> Value:

@@ -29,25 +29,24 @@ async def read(link: Link, checks: Sequence[Check]) -> None:
     ]
     windows = max([len(check.policy.unattended) for check in checks])
     if windows:
+        padding, width = (None,) * windows, len(asked[0]) + 2 + windows
         asked = [
-            (*pair, check.receiver_key, check.people_key, *check.policy.unattended_windows_ms)
-            + (None,) * (windows - len(check.policy.unattended))
-            for pair, check in zip(asked, checks, strict=True)
+            (*pair, c.receiver_key, c.people_key, *c.policy.unattended_windows_ms, *padding)[:width]
+            for pair, c in zip(asked, checks, strict=True)
         ]
 
-    pairs, receivers = _Budgets(PAIR, 3), _Budgets(RECEIVER, 9)
+    pairs, receivers = _Budgets(PAIR, 3), _Budgets(RECEIVER, 8)
     held = []
     for check, row in zip(checks, await link.fetch(probes.probe(windows), asked), strict=True):
-        policy, sent = check.policy, check.sent
+        sent = check.sent
         check.now = now = row[0]
         check.written = written = now if sent is None or sent > now else sent
-        check.deliveries, check.holds = row[1], ()
+        check.deliveries, check.holds, check.numbered = row[1], (), row[-1 - windows :]
         if row[2]:
             held.append(check)
-        check.pair = pairs.load(check.pair_key, row, written, (policy.window_seconds * 1000,))
-        if policy.unattended:
-            lengths = policy.unattended_windows_ms
-            check.receiver = receivers.load(check.receiver_key, row, now, lengths)
+        check.pair = pairs.load(check.pair_key, row, written)
+        if check.policy.unattended:
+            check.receiver = receivers.load(check.receiver_key, row, now)
 
     if pairs.lanes:
         await pairs.look_closer(
@@ -77,7 +76,7 @@ class _Budgets:
         self.lanes: dict[int, tuple[int, ...]] = {}
         """For each budget that late events bear on, the lanes that ordinals cannot count."""
 
-    def load(self, key: int, row: Row, at: int, windows: Sequence[int]) -> Budget:
+    def load(self, key: int, row: Row, at: int) -> Budget:
         round_, cooldown_id, ends_ms, newest, late_ones = row[self._columns]
         budget = self._budgets.get(key)
         if budget is None:
@@ -90,17 +89,13 @@ class _Budgets:
             budget.in_order_from = max(budget.in_order_from, at + 1)
         elif newest:
             budget.newest_ordinal = newest
-            column = self._columns.stop
-            for window in windows:
-                budget.counted[at - window] = row[column] or 0
-                column += 1
 
         # An event is also late if it comes before an earlier one of this batch.
         if newest == LATE or at < self._latest.get(key, at):
             self.lanes[key] = (round_, -round_)
         else:
             self._latest[key] = at
-            if late_ones is not None:
+            if late_ones:
                 self.lanes.setdefault(key, (-round_,))
         return budget
 
@@ -122,8 +117,7 @@ class _Budgets:
         for key, lanes in self.lanes.items():
             budget = self._budgets[key]
             budget.times.sort()
-            if budget.round in lanes:
-                budget.counted.clear()
+            budget.times_only = budget.round in lanes
 
 
 def _disjoint(spans: list[Span]) -> Iterator[Span]:

@@ -1,9 +1,11 @@
 """Ours against itself, under other traffic, settings and sizes."""
 
 import asyncio
+import os
 import random
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from itertools import cycle
 from statistics import median
 from uuid import uuid4
 
@@ -130,24 +132,35 @@ def processes(bench):
 
 
 def growth(bench):
-    def trial(database, pairs):
-        # Spread over the whole table, which is the worst case for its caches.
-        work = [
-            str(SNOWFLAKE + n % pairs) for n in random.sample(range(max(pairs, 20_000)), 20_000)
-        ]
-        return guard_trial(database, 64, work)
+    """The pairs that talk are drawn at random from those stored."""
+    # One event each is the worst case for the caches of a large table.
+    shapes = {"standard load": rooms(20_000), "one event a pair": rooms(20_000, each=1)}
+
+    def shuffled(pairs):
+        return cycle(random.sample(range(pairs), pairs))
+
+    def trial(database, stored, shape):
+        drawn = {room: str(SNOWFLAKE + next(stored)) for room in set(shape)}
+        return guard_trial(database, 64, [drawn[room] for room in shape])
+
+    def on_a_small_one(kind, shape):
+        with bench.database(kind) as small:
+            fill(small, 10_000, 10)
+            os.sync()
+            return trial(small, shuffled(10_000), shape)
 
     for kind in KINDS:
-        with bench.database(kind) as small, bench.database(kind) as large:
-            fill(small, 10_000, 10)
+        with bench.database(kind) as large:
             fill(large, 1_000_000, 10)
-            before, after = interleave(
-                {
-                    f"{kind}, 100,000 events stored": partial(trial, small, 10_000),
-                    f"{kind}, 10,000,000 events stored": partial(trial, large, 1_000_000),
-                }
-            ).values()
-        target(f"{kind}, 10,000,000 stored / 100,000", after / before, 0.7)
+            stored = shuffled(1_000_000)
+            for name, shape in shapes.items():
+                before, after = interleave(
+                    {
+                        f"{kind}, {name}, 100,000 stored": partial(on_a_small_one, kind, shape),
+                        f"{kind}, {name}, 10,000,000 stored": partial(trial, large, stored, shape),
+                    }
+                ).values()
+                target(f"{kind}, {name}, 10,000,000 stored / 100,000", after / before, 0.7)
 
 
 def memory(bench):

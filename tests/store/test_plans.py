@@ -68,7 +68,7 @@ async def test_a_check_scans_no_table_once_they_have_grown(
     database.sql("ANALYZE")
     clock.advance(8 * 86400)
     await guard.check(bot())
-    assert len(statements_run) == 14, "the traffic must reach every statement"
+    assert len(statements_run) == 15, "the traffic must reach every statement"
 
     async def explain_all(link):
         await link.revision()

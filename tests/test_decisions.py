@@ -125,6 +125,12 @@ async def test_a_late_event_trips_only_where_one_window_would_overflow(open_guar
     assert (await guard.check(bot(sent_at=at(-101)))).tripped
 
 
+async def test_late_and_timely_events_count_each_other(guard):
+    await one_by_one(guard, [bot(sent_at=at(seconds)) for seconds in (-30, -10, -20)])
+    verdicts = await together(guard, [bot(sent_at=at(-25)), bot()])
+    assert [verdict.remaining for verdict in verdicts] == [16, 15]
+
+
 @pytest.mark.parametrize(
     "sent_at",
     [at(-86400), at(86400), datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)],

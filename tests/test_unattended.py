@@ -225,3 +225,28 @@ async def test_an_exempt_sender_counts_toward_no_budget_and_escapes_cooldowns(op
     assert {v.reason for v in await together(guard, [bot(sender="alerts")] * 60)} == {"exempt"}
     await trip(guard, 3)
     assert await guard.check(bot(sender="alerts"))
+
+
+def windows(*limits):
+    return [{"maxEventsPerWindow": most, "windowSeconds": seconds} for most, seconds in limits]
+
+
+async def test_rooms_with_unlike_budgets_share_a_commit(open_guard, clock):
+    rooms = {"none": False, "one": windows((5, 600)), "two": windows((4, 60), (9, 600))}
+    listed = {room: {"botLoopProtection": {"unattended": on}} for room, on in rooms.items()}
+    guard = await open_guard({"channels": {"discord": {"channels": listed}}})
+    remaining = []
+    for seconds in (0, 100, 101):
+        clock.now = at(seconds)
+        verdicts = await together(guard, [bot(conversation=room) for room in rooms])
+        remaining.append([verdict.remaining for verdict in verdicts])
+    assert remaining == [[19, 4, 3], [19, 3, 3], [18, 2, 2]]
+
+
+async def test_an_event_admitted_after_a_step_back_counts_until_a_person_speaks(open_guard, clock):
+    guard = await open_guard(settings(unattended=windows((10, 5), (10, 600))))
+    remaining = []
+    for seconds, event in [(100, bot()), (50, bot()), (200, bot()), (60, person()), (70, bot())]:
+        clock.now = at(seconds)
+        remaining.append((await guard.check(event)).remaining)
+    assert remaining == [9, 8, 7, None, 7]

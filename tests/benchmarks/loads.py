@@ -131,33 +131,46 @@ def processes(bench):
     interleave({f"{k}, {n} process(es) of 64 callers": partial(trial, k, n) for k, n in shapes})
 
 
+def set_cache(path, *, warm):
+    """Have the operating system hold all of a file in memory, or none."""
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        while warm and file.read(2**20):
+            pass
+        if not warm:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def growth(bench):
     """The pairs that talk are drawn at random from those stored."""
-    # One event each is the worst case for the caches of a large table.
-    shapes = {"standard load": rooms(20_000), "one event a pair": rooms(20_000, each=1)}
+    standard, scattered = rooms(20_000), rooms(20_000, each=1)
 
     def shuffled(pairs):
         return cycle(random.sample(range(pairs), pairs))
 
-    def trial(database, stored, shape):
-        drawn = {room: str(SNOWFLAKE + next(stored)) for room in set(shape)}
-        return guard_trial(database, 64, [drawn[room] for room in shape])
+    def trial(database, stored, load, warm):
+        drawn = {room: str(SNOWFLAKE + next(stored)) for room in set(load)}
+        if database.kind == "sqlite":
+            set_cache(database.path, warm=warm)
+        return guard_trial(database, 64, [drawn[room] for room in load])
 
-    def on_a_small_one(kind, shape):
+    def on_a_small_one(kind, *how):
         with bench.database(kind) as small:
             fill(small, 10_000, 10)
-            os.sync()
-            return trial(small, shuffled(10_000), shape)
+            return trial(small, shuffled(10_000), *how)
 
     for kind in KINDS:
+        loads = {"standard load": (standard, True), "one event a pair": (scattered, True)}
+        if kind == "sqlite":
+            loads["cold file"] = (scattered, False)
         with bench.database(kind) as large:
             fill(large, 1_000_000, 10)
             stored = shuffled(1_000_000)
-            for name, shape in shapes.items():
+            for name, how in loads.items():
                 before, after = interleave(
                     {
-                        f"{kind}, {name}, 100,000 stored": partial(on_a_small_one, kind, shape),
-                        f"{kind}, {name}, 10,000,000 stored": partial(trial, large, stored, shape),
+                        f"{kind}, {name}, 100,000 stored": partial(on_a_small_one, kind, *how),
+                        f"{kind}, {name}, 10,000,000 stored": partial(trial, large, stored, *how),
                     }
                 ).values()
                 target(f"{kind}, {name}, 10,000,000 stored / 100,000", after / before, 0.7)

@@ -36,7 +36,7 @@ class Budget:
     """
 
     round: int
-    cooldown: Cooldown | None
+    cooldown: Cooldown | None = None
     """The latest one, unless it was released. It may be over."""
     in_order_from: int = -FOREVER
     """An event before this time is late."""

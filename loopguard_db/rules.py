@@ -107,8 +107,6 @@ def decide(case: Case) -> Decision:
 def _running(case: Case, exempt: bool) -> Cooldown | None:
     """Of the suppressions that bind this event now, the one that ends last."""
     cooldowns = () if exempt else (case.pair.cooldown, case.receiver and case.receiver.cooldown)
-    if not (case.holds or any(cooldowns)):
-        return None
     last, ends = None, case.now
     for cooldown in (*case.holds, *cooldowns):
         if cooldown and cooldown.ends_ms > ends:

@@ -1,4 +1,4 @@
-"""The SQL that reads a batch's state. Every term is one index look-up, however large the table."""
+"""The SQL that reads a batch's state. Each term is an index look-up, however large the table."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -83,7 +83,7 @@ def probe(windows: int) -> Statement:
 
 
 def _with_newest(series: Series, rows: sa.Subquery, at: Value) -> sa.Subquery:
-    """The rows, each with its budget's round, latest cooldown and newest ordinal."""
+    """The rows, each with its budget's round, latest cooldown (id and end) and newest ordinal."""
     key, latest = rows.c[series.key.name], cooldowns.alias()
     latest_id = sa.select(cooldowns.c.id).where(cooldowns.c.budget_key == key)
     latest_id = latest_id.order_by(cooldowns.c.round.desc(), cooldowns.c.id.desc())
@@ -107,8 +107,7 @@ def _once(query: sa.Select[Any]) -> sa.Subquery:
 
 
 def _budget(series: Series, rows: sa.Subquery, start: Value) -> list[Value]:
-    """The round, the latest cooldown's id and end, the newest ordinal, and whether any late
-    event comes after `start`."""
+    """What `_with_newest` found, and whether any late event comes after `start`."""
     round_, cooldown_id, ends_ms, newest = (
         rows.c[f"{series.reason}_{name}"] for name in ("round", "cooldown_id", "ends_ms", "newest")
     )

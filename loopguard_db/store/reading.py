@@ -15,29 +15,11 @@ Span = tuple[int, int]
 
 
 async def read(link: Link, checks: Sequence[Check]) -> None:
-    asked: list[tuple[int | str | None, ...]] = [
-        (
-            check.pair_key,
-            check.room_key,
-            check.policy.window_seconds * 1000,
-            check.clock,
-            check.sent,
-            check.event.message_id,
-            check.event.sender,
-        )
-        for check in checks
-    ]
     windows = max([len(check.policy.unattended) for check in checks])
-    if windows:
-        padding, width = (None,) * windows, len(asked[0]) + 2 + windows
-        asked = [
-            (*pair, c.receiver_key, c.people_key, *c.policy.unattended_windows_ms, *padding)[:width]
-            for pair, c in zip(asked, checks, strict=True)
-        ]
-
-    pairs, receivers = _Budgets(PAIR, 3), _Budgets(RECEIVER, 8)
+    rows = await link.fetch(probes.probe(windows), _questions(checks, windows))
+    pairs, receivers = _Budgets(PAIR, first_column=3), _Budgets(RECEIVER, first_column=8)
     held = []
-    for check, row in zip(checks, await link.fetch(probes.probe(windows), asked), strict=True):
+    for check, row in zip(checks, rows, strict=True):
         sent = check.sent
         check.now = now = row[0]
         check.written = written = now if sent is None or sent > now else sent
@@ -65,6 +47,29 @@ async def read(link: Link, checks: Sequence[Check]) -> None:
         await _read_holds(link, held)
 
 
+def _questions(checks: Sequence[Check], windows: int) -> Sequence[Row]:
+    """The rows that `probes.probe` takes."""
+    pairs = [
+        (
+            check.pair_key,
+            check.room_key,
+            check.policy.window_seconds * 1000,
+            check.clock,
+            check.sent,
+            check.event.message_id,
+            check.event.sender,
+        )
+        for check in checks
+    ]
+    if not windows:
+        return pairs
+    padding, width = (None,) * windows, len(pairs[0]) + 2 + windows
+    return [
+        (*pair, c.receiver_key, c.people_key, *c.policy.unattended_windows_ms, *padding)[:width]
+        for pair, c in zip(pairs, checks, strict=True)
+    ]
+
+
 class _Budgets:
     """The budgets of one kind that a batch touches, built from some columns of the probe."""
 
@@ -80,10 +85,9 @@ class _Budgets:
         round_, cooldown_id, ends_ms, newest, late_ones = row[self._columns]
         budget = self._budgets.get(key)
         if budget is None:
-            cooldown = (
-                None if ends_ms is None else Cooldown(self._series.reason, ends_ms, cooldown_id)
-            )
-            budget = self._budgets[key] = Budget(round_, cooldown)
+            budget = self._budgets[key] = Budget(round_)
+            if ends_ms is not None:
+                budget.cooldown = Cooldown(self._series.reason, ends_ms, cooldown_id)
 
         if newest == LATE:
             budget.in_order_from = max(budget.in_order_from, at + 1)

@@ -105,7 +105,7 @@ class SQLiteFile(Database):
         try:
             for pragma in _PRAGMAS:
                 connection.execute(f"PRAGMA {pragma}")
-            # The layout of a file that someone else made is theirs to choose.
+            # The journal mode of a file that someone else made is theirs to choose.
             if mode == "rwc" and connection.execute("PRAGMA page_count").fetchone() == (0,):
                 connection.execute("PRAGMA journal_mode = WAL")
         except BaseException:

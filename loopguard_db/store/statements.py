@@ -1,4 +1,4 @@
-"""The SQL of a check. Each statement takes a list of rows, so it serves a whole batch."""
+"""The SQL that changes state. Each statement takes a list of rows, so it serves a whole batch."""
 
 from functools import cache
 from typing import Any

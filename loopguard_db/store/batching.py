@@ -18,7 +18,7 @@ from ..logs import log, log_trip
 from . import ledger, pruning, statements
 from .link import Link, LinkLost
 from .requests import Check, Note
-from .waiters import let_run
+from .waiters import answer
 
 if TYPE_CHECKING:
     from . import Store
@@ -124,7 +124,9 @@ class Batcher:
         try:
             await self._commit(checks, notes)
             if len(checks) > 1 or self._queue:
-                await let_run([check.waiter for check in checks])
+                # Those who check again at once then join the next batch. Otherwise busy callers
+                # fall into two groups that alternate, and pay for twice the commits.
+                await asyncio.sleep(0)
         except BaseException as error:
             log.debug("A batch failed: %r", error)
             self._fail(checks, error)
@@ -185,9 +187,7 @@ class Batcher:
                 if check.decision.verdict.tripped and self._store.logs_trips:
                     log_trip(check.event, check.decision)
         finally:  # What is committed is answered, whatever a host's logging does.
-            for check in judged:
-                if not check.waiter.done():
-                    check.waiter.set_result(check.decision.verdict)
+            answer((check.waiter, check.decision.verdict) for check in judged)
 
     async def _transaction(self, checks: list[Check], notes: list[Note], link: Link) -> list[Check]:
         link.expect(_EXPECTED)

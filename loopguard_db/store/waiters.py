@@ -2,52 +2,72 @@
 
 import asyncio
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable
+from queue import SimpleQueue
 
 from ..events import Verdict
+
+_AT_ONCE = 2
 
 
 class ThreadWaiter:
     """A future for one waiting thread, at a fraction of the cost of `concurrent.futures`'."""
 
-    __slots__ = ("_outcome", "_unanswered", "asleep")
+    __slots__ = ("_bell", "asleep", "next", "outcome")
 
     def __init__(self) -> None:
-        self._outcome: Verdict | BaseException | None = None
-        self._unanswered, self.asleep = threading.Lock(), threading.Lock()
-        self._unanswered.acquire()
+        self.outcome: Verdict | BaseException | None = None
+        self.next: ThreadWaiter | None = None
+        self.asleep = threading.Lock()
         self.asleep.acquire()
+        self._bell: SimpleQueue[None] = SimpleQueue()
 
     def done(self) -> bool:
-        return self._outcome is not None
+        return self.outcome is not None
 
-    def set_result(self, outcome: Verdict | BaseException, /) -> None:
-        self._outcome = outcome
-        self._unanswered.release()
+    def set_exception(self, error: BaseException, /) -> None:
+        self.outcome = error
+        self.wake()
 
-    set_exception = set_result
+    def wake(self) -> None:
+        self._bell.put(None)
 
     def wait(self) -> Verdict:
-        self._unanswered.acquire()
+        self._bell.get()
+        if self.next:
+            self.next.wake()
         self.asleep.release()
-        if isinstance(self._outcome, BaseException):
-            raise self._outcome
-        assert self._outcome is not None
-        return self._outcome
+        if isinstance(self.outcome, BaseException):
+            raise self.outcome
+        assert self.outcome is not None
+        return self.outcome
 
 
 Waiter = asyncio.Future[Verdict] | ThreadWaiter
 
 
-async def let_run(answered: Sequence[Waiter]) -> None:
-    """Give the callers just answered a turn before the next batch is taken.
+def answer(verdicts: Iterable[tuple[Waiter, Verdict]]) -> None:
+    """Give each caller that still waits its verdict."""
+    threads = []
+    for waiter, verdict in verdicts:
+        if waiter.done():
+            continue
+        if isinstance(waiter, ThreadWaiter):
+            waiter.outcome = verdict
+            threads.append(waiter)
+        else:
+            waiter.set_result(verdict)
+    if threads:
+        _relay(threads)
 
-    Those who check again at once then join it. Otherwise busy callers fall into two groups that
-    alternate, and pay for twice the commits.
-    """
-    for waiter in reversed(answered):
-        if isinstance(waiter, asyncio.Future):
-            await asyncio.sleep(0)
-            return
-        if not waiter.asleep.acquire(timeout=0.002):
-            return
+
+def _relay(threads: list[ThreadWaiter]) -> None:
+    """Let each thread wake another. Woken all at once, they would only queue for the GIL."""
+    for thread, following in zip(threads, threads[_AT_ONCE:], strict=False):
+        thread.next = following
+    for thread in threads[:_AT_ONCE]:
+        thread.wake()
+    # One that is slow, or was interrupted, must not keep the rest waiting.
+    if not all(last.asleep.acquire(timeout=0.002) for last in threads[-_AT_ONCE:]):
+        for thread in threads:
+            thread.wake()

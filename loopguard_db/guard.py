@@ -199,16 +199,18 @@ class LoopGuard:
                 f"{printable(f'{channel} conversation {conversation}')}. `explain` shows where."
             )
         work = self._timed(lambda link, now: holds.hold(link, now, hold))
-        return await self._write(hold.channel, hold.conversation, work)
+        async with self._store.session() as link:
+            return await _transact(link, work, [room_key(hold.channel, hold.conversation)])
 
     async def release(
         self, id: int, *, by: str | None = None, note: str | None = None
     ) -> Suppression:
         """End a running suppression in every process. A cooldown's budget starts afresh."""
         release = checked(Release, id=id, by=by, note=note)
-        found = await self._read(lambda link: holds.find(link, release.id))
         work = self._timed(lambda link, now: holds.release(link, now, release))
-        return await self._write(found.channel, found.conversation, work)
+        async with self._store.session() as link:
+            found = await _transact(link, lambda link: holds.find(link, release.id))
+            return await _transact(link, work, [room_key(found.channel, found.conversation)])
 
     async def prune(
         self,
@@ -247,12 +249,7 @@ class LoopGuard:
 
     async def _read(self, work: Work[T]) -> T:
         async with self._store.session() as link:
-            return await link.transact(work, None, time.monotonic() + 300)
-
-    async def _write(self, channel: str, conversation: str, work: Work[T]) -> T:
-        async with self._store.session() as link:
-            locks = [room_key(channel, conversation)]
-            return await link.transact(work, locks, time.monotonic() + 30)
+            return await _transact(link, work)
 
     def _timed(self, work: Callable[[Link, int], Awaitable[T]]) -> Work[T]:
         async def timed(link: Link) -> T:
@@ -260,3 +257,7 @@ class LoopGuard:
             return await work(link, await link.now() if now is None else now)
 
         return timed
+
+
+async def _transact(link: Link, work: Work[T], locks: list[int] | None = None) -> T:
+    return await link.transact(work, locks, time.monotonic() + (300 if locks is None else 30))

@@ -91,7 +91,7 @@ async def _write_cooldowns(link: Link, checks: list[Check]) -> None:
 
 
 def _event_row(check: Check, retention_ms: int) -> Row:
-    event, decision, needed_ms = check.event, check.decision, check.policy.longest_window_ms
+    event, decision = check.event, check.decision
     cooldown = decision.dropped_by
     pair_lane, pair_ordinal = decision.in_pair or _NOWHERE
     receiver_lane, receiver_ordinal = decision.in_receiver or _NOWHERE
@@ -99,7 +99,7 @@ def _event_row(check: Check, retention_ms: int) -> Row:
         check.pair_key,
         check.now,
         check.written,
-        check.now + (needed_ms if needed_ms > retention_ms else retention_ms),
+        check.now + max(retention_ms, check.policy.longest_window_ms),
         0 if cooldown else 1,
         cooldown.id if cooldown else None,
         pair_lane,

@@ -112,7 +112,7 @@ class Link(ABC):
         """Say early what a transaction may run, for a link that must start over to prepare it."""
 
     async def now(self) -> int:
-        ((now,),) = await self.fetch(read_clock)
+        ((now,),) = await self.fetch(_read_clock)
         return int(now)
 
     @abstractmethod
@@ -143,7 +143,7 @@ class Link(ABC):
         """Hang up without the event loop, which has gone."""
 
 
-def read_clock(dialect: type[Dialect]) -> sa.ClauseElement:
+def _read_clock(dialect: type[Dialect]) -> sa.ClauseElement:
     return sa.select(dialect.clock())
 
 

@@ -43,7 +43,7 @@ RECEIVER = Series(
 def probe(windows: int) -> Statement:
     """A row for each event, whose budgets have up to so many unattended windows. Its columns:
 
-    - the clock, the message's deliveries, and whether its room has a hold;
+    - the clock, its time in the pair's window, its deliveries, and whether its room has a hold;
     - five for the pair's budget (see `_budget`), and five for the receiver's if it has windows;
     - the count of the numbered events in each window, the pair's first.
     """
@@ -67,7 +67,7 @@ def probe(windows: int) -> Statement:
             same_message(rows), _e.expires_ms - c.now > _ZERO
         )
         hold = sa.select(_ONE).where(cooldowns.c.room_key == c.room_key, running(c.now))
-        terms = [c.now, first(deliveries, events), first(hold, cooldowns)]
+        terms = [c.now, c.written, first(deliveries, events), first(hold, cooldowns)]
         start = c.written - c.window_ms
         terms += _budget(PAIR, rows, start)
         counts = [_count(PAIR, rows, start)]
@@ -84,7 +84,7 @@ def probe(windows: int) -> Statement:
 
 def _with_newest(series: Series, rows: sa.Subquery, at: Value) -> sa.Subquery:
     """The rows, each with its budget's round, latest cooldown (id and end) and newest ordinal."""
-    key, latest = rows.c[series.key.name], cooldowns.alias()
+    key, latest = rows.c[series.key.name], cooldowns.alias("latest")
     latest_id = sa.select(cooldowns.c.id).where(cooldowns.c.budget_key == key)
     latest_id = latest_id.order_by(cooldowns.c.round.desc(), cooldowns.c.id.desc())
     round_ = sa.func.coalesce(latest.c.round, _ONE)
@@ -140,15 +140,15 @@ def times_between(series: Series) -> Statement:
     """The closer look that late events need: when each event in a stretch of a lane was."""
 
     def build(dialect: type[Dialect]) -> sa.ClauseElement:
-        row = dialect.rows(ints("key", "lane", "after_ms", "before_ms", "people_key"))
-        source, near = row, [series.time > row.c.after_ms, series.time < row.c.before_ms]
+        row = dialect.rows(ints(series.key.name, "lane", "after_ms", "before_ms", "people_key"))
+        source = row
+        near = [series.after(row, row.c.lane, row.c.after_ms), series.time < row.c.before_ms]
         if series is RECEIVER:
             source = row.outerjoin(people, people.c.key == row.c.people_key)
             near.append(_since_person_spoke())
-        times = sa.select(sa.func.aggregate_strings(sa.cast(series.time, TEXT), ","))
-        times = times.where(series.key == row.c.key, series.lane == row.c.lane, *near)
+        times = sa.select(sa.func.aggregate_strings(sa.cast(series.time, TEXT), ",")).where(*near)
         found = times.correlate_except(events).scalar_subquery()
-        return sa.select(row.c.key, found).select_from(source)
+        return sa.select(row.c[series.key.name], found).select_from(source)
 
     return build
 

@@ -6,6 +6,7 @@ from pydantic_core import from_json
 
 from ..budgets import Budget, Cooldown
 from ..events import Reason
+from ..times import to_ms
 from . import probes
 from .link import Link, Row
 from .probes import LATE, PAIR, RECEIVER, Series
@@ -17,18 +18,16 @@ Span = tuple[int, int]
 async def read(link: Link, checks: Sequence[Check]) -> None:
     windows = max([len(check.policy.unattended) for check in checks])
     rows = await link.fetch(probes.probe(windows), _questions(checks, windows))
-    pairs, receivers = _Budgets(PAIR, first_column=3), _Budgets(RECEIVER, first_column=8)
+    pairs, receivers = _Budgets(PAIR, first_column=4), _Budgets(RECEIVER, first_column=9)
     held = []
     for check, row in zip(checks, rows, strict=True):
-        sent = check.sent
-        check.now = now = row[0]
-        check.written = written = now if sent is None or sent > now else sent
-        check.deliveries, check.holds, check.numbered = row[1], (), row[-1 - windows :]
-        if row[2]:
+        check.now, check.written, check.deliveries, has_holds = row[:4]
+        check.holds, check.numbered = (), row[-1 - windows :]
+        if has_holds:
             held.append(check)
-        check.pair = pairs.load(check.pair_key, row, written)
+        check.pair = pairs.load(check.pair_key, row, check.written)
         if check.policy.unattended:
-            check.receiver = receivers.load(check.receiver_key, row, now)
+            check.receiver = receivers.load(check.receiver_key, row, check.now)
 
     if pairs.lanes:
         await pairs.look_closer(
@@ -55,7 +54,7 @@ def _questions(checks: Sequence[Check], windows: int) -> Sequence[Row]:
             check.room_key,
             check.policy.window_seconds * 1000,
             check.clock,
-            check.sent,
+            None if check.event.sent_at is None else to_ms(check.event.sent_at),
             check.event.message_id,
             check.event.sender,
         )

@@ -42,7 +42,6 @@ class Check(Case):
     deadline: float
     clock: int | None
     """The injected clock's time, or None to use the database's."""
-    sent: int | None
     note: "Note | None"
     """A person's turn that came before this check, and was not yet written."""
     bots: tuple[str, str]
@@ -57,7 +56,6 @@ class Check(Case):
     ) -> None:
         self.event, self.policy, self.clock = event, policy, clock
         self.waiter, self.deadline = waiter, deadline
-        self.sent = None if event.sent_at is None else to_ms(event.sent_at)
         self.note = self.receiver = None
 
         place = event.channel, event.scope, event.conversation

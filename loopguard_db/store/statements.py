@@ -11,15 +11,15 @@ from .tables import cooldowns, events, people
 Condition = sa.ColumnElement[bool]
 Value = sa.ColumnElement[Any]
 
-INT, TEXT = sa.BigInteger(), sa.Text()
+_INT, TEXT = sa.BigInteger(), sa.Text()
 
 
 def ints(*names: str) -> Columns:
-    return dict.fromkeys(names, INT)
+    return dict.fromkeys(names, _INT)
 
 
 def _columns(table: sa.Table, *names: str) -> Columns:
-    return {name: INT if isinstance(table.c[name].type, sa.Integer) else TEXT for name in names}
+    return {name: _INT if isinstance(table.c[name].type, sa.Integer) else TEXT for name in names}
 
 
 def running(now: Value | int) -> Condition:

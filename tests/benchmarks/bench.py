@@ -15,6 +15,7 @@ from typing import NamedTuple
 from loopguard_db import BlockingLoopGuard, Event, LoopGuard
 from tests.support.databases import Postgres, SQLite
 from tests.support.servers import postgres_cluster
+from tests.support.traffic import together
 
 RUNS = 5
 KINDS = ("sqlite", "postgres")
@@ -110,7 +111,7 @@ def with_threads(callers, call, work):
 def guard_trial(database, callers, work, config=None, make=event, allowed=None, spent=False):
     async def trial():
         async with LoopGuard(database.url, config, migrate=True) as guard:
-            await asyncio.gather(*(guard.check(event(f"warm-up {n}")) for n in range(callers)))
+            await together(guard, (event(f"warm-up {n}") for n in range(callers)))
             result = await with_tasks(callers, lambda room: guard.check(make(room)), work, allowed)
             assert not (spent and await guard.check(make(work[-1]))), "a 21st event was allowed"
             return result

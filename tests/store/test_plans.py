@@ -68,7 +68,8 @@ async def test_a_check_scans_no_table_once_they_have_grown(
     database.sql("ANALYZE")
     clock.advance(8 * 86400)
     await guard.check(bot())
-    assert len(statements_run) == 15, "the traffic must reach every statement"
+    await (await open_guard()).check(bot())
+    assert len(statements_run) == 16, "the traffic must reach every statement"
 
     async def explain_all(link):
         await link.revision()
@@ -90,7 +91,8 @@ async def test_a_check_scans_no_table_once_they_have_grown(
             if not (statement is statements.set_spoke and re.match(newest_id, step)):
                 assert not re.match("SCAN (loopguard_|latest)", step), (statement, plan)
                 assert "AUTOMATIC" not in step, (statement, plan)
-    probe = "\n".join(plans[probes.probe(1)])
-    assert re.search(r"loopguard_events_pair .*pair_key.*pair_lane.*written_ms ?>", probe)
-    assert "loopguard_events_message" in probe
-    assert "expiry" not in probe
+    for windows in (0, 1):
+        probe = "\n".join(plans[probes.probe(windows)])
+        assert re.search(r"loopguard_events_pair .*pair_key.*pair_lane.*written_ms ?>", probe)
+        assert "loopguard_events_message" in probe
+        assert "expiry" not in probe

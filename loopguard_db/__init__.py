@@ -26,9 +26,9 @@ __all__ = [
 if TYPE_CHECKING:
     from .blocking import BlockingLoopGuard
     from .config import Config
-    from .events import Event, Reason, Verdict
+    from .core.events import Event, Reason, Verdict
+    from .core.policy import Policy
     from .guard import LoopGuard
-    from .policy import Policy
     from .records import Suppression
     from .replay import Replay
     from .store.tables import include_name
@@ -37,13 +37,13 @@ else:
     _HOMES = {
         "BlockingLoopGuard": ".blocking",
         "Config": ".config",
-        "Event": ".events",
+        "Event": ".core.events",
         "LoopGuard": ".guard",
-        "Policy": ".policy",
-        "Reason": ".events",
+        "Policy": ".core.policy",
+        "Reason": ".core.events",
         "Replay": ".replay",
         "Suppression": ".records",
-        "Verdict": ".events",
+        "Verdict": ".core.events",
         "include_name": ".store.tables",
     }
 

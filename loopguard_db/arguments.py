@@ -7,9 +7,9 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from .core.events import Id, Name, describe_faults
+from .core.times import LONGEST, MILLISECOND
 from .errors import ConfigError
-from .events import Id, Name, describe_faults
-from .times import LONGEST, MILLISECOND
 
 Count = Annotated[int, Field(ge=1, lt=2**63)]
 # Strict, since a bare 7 would be read as seconds by us and as days by its writer.

@@ -10,8 +10,8 @@ from weakref import WeakSet
 
 from .background import background
 from .config import Config, ConfigSource
+from .core.events import Event, Verdict
 from .errors import StoreUnavailable
-from .events import Event, Verdict
 from .guard import LoopGuard
 from .store.waiters import ThreadWaiter
 

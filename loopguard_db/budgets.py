@@ -3,9 +3,9 @@
 from bisect import bisect_left, bisect_right, insort
 from dataclasses import dataclass, field
 
-from .events import Reason
-from .policy import Limit
-from .times import FOREVER
+from .core.events import Reason
+from .core.policy import Limit
+from .core.times import FOREVER
 
 Place = tuple[int, int]
 """Where an admitted event stands in a budget: its lane and its ordinal."""

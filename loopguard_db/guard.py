@@ -11,10 +11,12 @@ from typing import Literal, Self, Unpack
 from . import rules
 from .arguments import Activity, Hold, Options, Prune, Release, Report, checked
 from .config import Config, ConfigSource
+from .core.events import Event, Reason, Verdict
+from .core.policy import Policy
+from .core.text import folded, printable
+from .core.times import MILLISECOND, to_ms
 from .errors import ConfigError, StoreUnavailable
-from .events import Event, Reason, Verdict
 from .logs import Warnings, log_screened
-from .policy import Policy
 from .records import Filter, Health, PairActivity, Period, Pruned, Suppression
 from .store import Store, audit, holds, pruning
 from .store.batching import Batcher
@@ -23,8 +25,6 @@ from .store.requests import Check, Note
 from .store.tables import REVISIONS, room_key
 from .store.urls import locate
 from .store.waiters import Waiter
-from .text import folded, printable
-from .times import MILLISECOND, to_ms
 
 
 class LoopGuard:

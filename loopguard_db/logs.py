@@ -3,10 +3,10 @@
 import logging
 import time
 
+from .core.events import Event, Verdict
+from .core.text import printable
 from .errors import StoreUnavailable
-from .events import Event, Verdict
 from .rules import Decision
-from .text import printable
 
 log = logging.getLogger("loopguard_db")
 

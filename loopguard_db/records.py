@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TypedDict
 
-from .events import Reason
+from .core.events import Reason
 
 
 class Filter(TypedDict, total=False):

@@ -4,10 +4,10 @@ from collections import Counter
 from datetime import datetime
 
 from .config import ConfigSource
+from .core.events import Event, Reason, Verdict
+from .core.times import EPOCH
 from .errors import PayloadError
-from .events import Event, Reason, Verdict
 from .guard import LoopGuard
-from .times import EPOCH
 
 
 class Replay(LoopGuard):

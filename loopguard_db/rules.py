@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from .budgets import Budget, Cooldown, Place
-from .events import Event, Reason, Verdict
-from .policy import Limit, Policy
-from .times import from_optional_ms
+from .core.events import Event, Reason, Verdict
+from .core.policy import Limit, Policy
+from .core.times import from_optional_ms
 
 MAX_DELIVERIES = 10
 

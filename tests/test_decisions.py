@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from loopguard_db import LoopGuard, Reason, Verdict
-from loopguard_db.times import from_ms, from_optional_ms
+from loopguard_db.core.times import from_ms, from_optional_ms
 from tests.support.traffic import (
     admitted,
     at,

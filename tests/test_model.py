@@ -17,7 +17,7 @@ from hypothesis.stateful import (
 )
 
 from loopguard_db import LoopGuard
-from loopguard_db.times import from_ms, to_ms
+from loopguard_db.core.times import from_ms, to_ms
 from tests.support.model import NEVER, Model
 from tests.support.traffic import START, Clock, bot, person, settings
 

@@ -8,8 +8,8 @@ from typing import ClassVar, TypedDict
 
 from pydantic import ValidationError
 
+from ..core.events import Author, Event, describe_faults
 from ..errors import ConfigError, PayloadError
-from ..events import Author, Event, describe_faults
 from .fields import Fields, Payload
 
 

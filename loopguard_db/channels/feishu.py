@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Unpack
 
+from ..core.times import MILLISECOND
 from ..errors import PayloadError
-from ..times import MILLISECOND
 from .base import Channel, Message, Options, author_of
 from .fields import Fields
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from ..core.times import EPOCH
 from ..errors import PayloadError
-from ..times import EPOCH
 
 Payload = Mapping[str, Any] | bytes | str
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import Unpack
 from urllib.parse import unquote
 
-from ..events import Event
-from ..times import MILLISECOND
+from ..core.events import Event
+from ..core.times import MILLISECOND
 from .base import Channel, Message, Options, author_of
 from .fields import Fields, Payload
 

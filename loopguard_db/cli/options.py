@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from ..times import LONGEST
+from ..core.times import LONGEST
 
 if TYPE_CHECKING:
     from ..blocking import BlockingLoopGuard

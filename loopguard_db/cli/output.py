@@ -10,7 +10,7 @@ from math import ceil
 
 import click
 
-from ..text import printable
+from ..core.text import printable
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _FORMULA_STARTS = ("=", "+", "-", "@")

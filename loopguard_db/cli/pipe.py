@@ -15,8 +15,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from ..background import background
 from ..channels import Channel, Fields
+from ..core.events import Event, Verdict, describe_faults
 from ..errors import PayloadError, StoreUnavailable
-from ..events import Event, Verdict, describe_faults
 from ..guard import LoopGuard
 from .output import iso
 

@@ -7,9 +7,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+from ..core.policy import Policy
+from ..core.text import folded
 from ..errors import ConfigError
-from ..policy import Policy
-from ..text import folded
 from . import files
 from .layers import Layer, gather, room_name
 from .settings import Setting

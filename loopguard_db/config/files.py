@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pyjson5
 
+from ..core.text import printable
 from ..errors import ConfigError
-from ..text import printable
 
 MAX_BYTES = 8 * 2**20
 MAX_NESTING = 64

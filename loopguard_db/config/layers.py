@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ..text import folded, printable
+from ..core.text import folded, printable
 from .files import Node, fault
 from .settings import (
     ALLOW_BOTS_KEYS,

@@ -9,10 +9,10 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
 from pydantic.alias_generators import to_camel
 
-from ..events import Name
-from ..policy import STANDARD_UNATTENDED, Limit
-from ..text import folded
-from ..times import LONGEST
+from ..core.events import Name
+from ..core.policy import STANDARD_UNATTENDED, Limit
+from ..core.text import folded
+from ..core.times import LONGEST
 from .files import Node, fault
 
 BLOCK = "botLoopProtection"

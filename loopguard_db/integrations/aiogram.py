@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from ..channels import Options, Telegram
 from ..channels.telegram import MESSAGE_UPDATES
-from ..events import Event
+from ..core.events import Event
 from .hook import Guard, Hook, OnTrip, adapters, needs_extra, refuses
 
 with needs_extra("telegram"):

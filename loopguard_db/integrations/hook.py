@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from ..blocking import BlockingLoopGuard
 from ..channels import Channel, Options
+from ..core.events import Event, Verdict
 from ..errors import ConfigError, LoopGuardError
-from ..events import Event, Verdict
 from ..guard import LoopGuard
 from ..logs import log
 

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Unpack
 
 from ..channels import Options, Slack
-from ..events import Event
+from ..core.events import Event
 from .hook import Guard, Hook, OnTrip, adapters, needs_extra, refuses
 
 with needs_extra("slack"):

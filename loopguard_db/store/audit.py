@@ -5,9 +5,9 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from ..arguments import Activity, Report, Where
-from ..events import Reason
+from ..core.events import Reason
+from ..core.times import FOREVER, from_ms, from_optional_ms, to_ms
 from ..records import PairActivity, Period, Suppression
-from ..times import FOREVER, from_ms, from_optional_ms, to_ms
 from .link import Link, Row
 from .statements import Condition, running
 from .tables import cooldowns, events

@@ -3,10 +3,10 @@
 import sqlalchemy as sa
 
 from ..arguments import Hold, Release
+from ..core.events import Reason
+from ..core.times import FOREVER, MILLISECOND
 from ..errors import LoopGuardError
-from ..events import Reason
 from ..records import Suppression
-from ..times import FOREVER, MILLISECOND
 from .audit import suppression
 from .link import Link
 from .statements import running

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from ..events import Reason
+from ..core.events import Reason
 from ..rules import decide
 from . import statements
 from .link import Link, Row

@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ..events import Reason
+from ..core.events import Reason
 from .link import Dialect, Statement
 from .statements import TEXT, Condition, Value, first, ints, running, same_message
 from .tables import cooldowns, events, people

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pydantic_core import from_json
 
 from ..budgets import Budget, Cooldown
-from ..events import Reason
-from ..times import to_ms
+from ..core.events import Reason
+from ..core.times import to_ms
 from . import probes
 from .link import Link, Row
 from .probes import LATE, PAIR, RECEIVER, Series

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 
-from ..events import Event
-from ..policy import Policy
+from ..core.events import Event
+from ..core.policy import Policy
+from ..core.times import to_ms
 from ..rules import Case, Decision
-from ..times import to_ms
 from .tables import digest, room_key
 from .waiters import Waiter
 

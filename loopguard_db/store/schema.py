@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
+from ..core.text import printable
 from ..errors import SchemaError
-from ..text import printable
 from .link import Database
 from .tables import REVISIONS, VERSION_TABLE
 

@@ -8,8 +8,8 @@ import weakref
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
+from ..core.text import printable
 from ..errors import ConfigError
-from ..text import printable
 from .link import Database
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9]*)(?:\+\w+)?://(.*)", re.DOTALL)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterable
 from queue import SimpleQueue
 
-from ..events import Verdict
+from ..core.events import Verdict
 
 _AT_ONCE = 2
 

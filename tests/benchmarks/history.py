@@ -7,7 +7,7 @@ from contextlib import closing
 
 import asyncpg
 
-from loopguard_db.policy import Policy
+from loopguard_db.core.policy import Policy
 from loopguard_db.store.requests import Check
 from loopguard_db.store.tables import events
 

@@ -5,7 +5,7 @@ import traceback
 import pytest
 
 from loopguard_db import Config, ConfigError, Policy
-from loopguard_db.policy import Limit
+from loopguard_db.core.policy import Limit
 from tests.support.traffic import CASES, cases, settings
 
 

@@ -1,6 +1,7 @@
 """The settings in force for one event."""
 
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from typing import Literal
 
@@ -13,8 +14,19 @@ class Limit:
     window_seconds: int
 
 
+@dataclass(frozen=True, slots=True)
+class CostLimit:
+    """No new event while those in the last so many seconds have cost this much or more."""
+
+    max_cost_per_window: Decimal
+    window_seconds: int
+
+
 STANDARD_UNATTENDED = (Limit(50, 3600), Limit(120, 86400))
 """What `unattended: true` stands for."""
+
+MAX_AMOUNT = 10**12
+"""The most that one charge, or one limit on cost, may be."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,9 +37,21 @@ class Policy:
     max_events_per_window: int = 20
     window_seconds: int = 60
     cooldown_seconds: int = 60
+    max_streak: int | Literal[False] | None = None
+    """False is off. None is unset, and is replaced by what the other settings imply."""
+    streak_gap_seconds: int = 240
     unattended: tuple[Limit, ...] = ()
+    ceiling: tuple[Limit | CostLimit, ...] = ()
+    observe_only: bool = False
     exempt_senders: frozenset[str] = frozenset()
+    bot_senders: frozenset[str] = frozenset()
+    human_senders: frozenset[str] = frozenset()
     allow_bots: bool | Literal["mentions"] = True
+
+    def __post_init__(self) -> None:
+        if self.max_streak is None:
+            implied = False if self.unattended else max(100, 5 * self.max_events_per_window)
+            object.__setattr__(self, "max_streak", implied)
 
     @cached_property
     def unattended_by_length(self) -> tuple[Limit, ...]:

@@ -57,6 +57,8 @@ class Event:
     account: Id = "default"
     scope: Id | None = None
     """Events share a budget only within one scope. By default, the account in lower case."""
+    thread: Id | None = None
+    """The thread or topic within the conversation, or None outside one. Only streaks use it."""
     message_id: Id | None = None
     edit: bool = False
     sent_at: pydantic.AwareDatetime | None = None
@@ -70,6 +72,8 @@ class Event:
             object.__setattr__(self, "scope", folded(self.account))
         if self.message_id is not None and not self.message_id.strip():
             object.__setattr__(self, "message_id", None)
+        if self.thread is not None and not self.thread.strip():
+            object.__setattr__(self, "thread", None)
 
 
 def describe_faults(error: pydantic.ValidationError) -> str:
@@ -99,6 +103,8 @@ class Reason(StrEnum):
     # Suppressed.
     PAIR_BUDGET = "pair_budget"
     UNATTENDED_BUDGET = "unattended_budget"
+    STREAK = "streak"
+    CEILING = "ceiling"
     HELD = "held"
     # Allowed or refused, as `on_error` says.
     STORE_UNAVAILABLE = "store_unavailable"

@@ -1,8 +1,9 @@
 """Settings in OpenClaw's shape, layered by default, channel, account and room."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import lru_cache
+from itertools import permutations
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -31,10 +32,12 @@ class Config:
         """Read a JSON5 file or a mapping of the same shape. Raises `ConfigError`."""
         if not isinstance(source, Mapping | str | PathLike):
             raise ConfigError(f"A config is a path or a mapping, not {type(source).__name__}.")
+        return cls._from_tree(files.read(source if isinstance(source, Mapping) else Path(source)))
+
+    @classmethod
+    def _from_tree(cls, tree: files.Node) -> Self:
         config = cls()
-        config._channels = gather(
-            files.read(source if isinstance(source, Mapping) else Path(source))
-        )
+        config._channels = gather(tree)
         config._defaults = config._channels.pop("defaults", config._defaults)
         return config
 
@@ -60,9 +63,13 @@ class Config:
         conversation: str | int | None = None,
         aliases: Iterable[str | int] = (),
     ) -> list[Setting]:
-        """Each field of `policy`, with the file and the path that set it."""
-        found = _settings(self._layers(channel, account, conversation, aliases))
-        return [found.get(f.name) or Setting(f.name, f.default) for f in fields(Policy)]
+        """Each field of `policy`, with the value in force and the file and path that set it."""
+        layers = self._layers(channel, account, conversation, aliases)
+        found, policy = _settings(layers), self._merged(*layers)
+        return [
+            replace(found.get(f.name, Setting(f.name, None)), value=getattr(policy, f.name))
+            for f in fields(Policy)
+        ]
 
     def _layers(
         self,
@@ -96,4 +103,15 @@ def _settings(layers: Iterable[Layer]) -> dict[str, Setting]:
 
 
 def _merge(*layers: Layer) -> Policy:
-    return Policy(**{name: setting.value for name, setting in _settings(layers).items()})
+    values: dict[str, Any] = {}
+    for layer in layers:
+        own = {name: setting.value for name, setting in layer.settings.items()}
+        # Where two layers disagree on whether a sender is a bot, the stronger one is believed.
+        for kind, other in permutations(("bot_senders", "human_senders")):
+            if kind in own and other in values:
+                values[other] -= own[kind]
+        values |= own
+    if values.get("max_streak") is True:
+        # The length that an unset one has, even where `unattended` would turn that off.
+        values["max_streak"] = replace(Policy(**values), max_streak=None, unattended=()).max_streak
+    return Policy(**values)

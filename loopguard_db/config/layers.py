@@ -15,10 +15,12 @@ from .settings import (
     read_allow_bots,
     read_block,
 )
+from .typos import CHANNELS, intended, intended_channel
 
 log = logging.getLogger("loopguard_db")
 
 _ROOM_LISTS = {"groups", "rooms", "channels"}
+_LISTS = ["accounts", "guilds", *sorted(_ROOM_LISTS)]
 # Any other object under a channel may be a room, but these are OpenClaw's own sections.
 _NOT_ROOMS = {"accounts", "guilds", "defaults", "dm", "dms", "direct", "thread", "actions"}
 _ROOM_PREFIX = re.compile("^(channel|room):")
@@ -35,8 +37,15 @@ class Layer:
     def add(self, settings: list[Setting]) -> None:
         for new in settings:
             old = self.settings.setdefault(new.name, new)
-            if old.value != new.value:
+            # To Python, true equals 1. As a maxStreak, they differ.
+            if old.value != new.value or type(old.value) is not type(new.value):
                 raise fault(str(new.file), f"{new.path} contradicts {old.path}. Keep one of them.")
+        bots, humans = self.settings.get("bot_senders"), self.settings.get("human_senders")
+        if bots and humans and (both := bots.value & humans.value):
+            raise fault(
+                str(humans.file),
+                f"{humans.path} and {bots.path} both list {min(both)}. Keep it in one of them.",
+            )
 
 
 def room_name(channel: str, room: str) -> str:
@@ -48,6 +57,7 @@ def gather(root: Node) -> dict[str, Layer]:
     channels: dict[str, Layer] = {}
     for key, value in root.items():
         if key != "channels":
+            _refuse_typo(root, key, key, intended(key, ["channels"]))
             if key not in BLOCK_KEYS | ALLOW_BOTS_KEYS:
                 _refuse_near_miss(root, key, key)
             _refuse_strays(root, key, key, beneath_channels=key in ALLOW_BOTS_KEYS)
@@ -56,6 +66,7 @@ def gather(root: Node) -> dict[str, Layer]:
         else:
             for written, node, path in _entries(value, key):
                 name = folded(written)
+                _refuse_typo(value, written, path, intended_channel(name))
                 layer = channels.setdefault(name, Layer())
                 if name == "defaults":
                     layer.add(_read_leaf(name, node, path))
@@ -74,6 +85,12 @@ def _read_owner(channel: str, node: Node, path: str, layer: Layer, *, has_accoun
             _refuse_strays(node, key, child_path)
         elif key == "accounts" and has_accounts:
             for name, entry, entry_path in _entries(child, child_path):
+                if folded(name) in {"*", "defaults"} and _has_settings(entry):
+                    raise fault(
+                        child.files[name],
+                        f"{entry_path} would not apply to other accounts. "
+                        f"Put settings for all of them directly under {path}.",
+                    )
                 account = layer.accounts.setdefault(folded(name), Layer())
                 _read_owner(channel, entry, entry_path, account, has_accounts=False)
         elif key in _ROOM_LISTS:
@@ -85,9 +102,12 @@ def _read_owner(channel: str, node: Node, path: str, layer: Layer, *, has_accoun
                         _read_rooms(channel, rooms, rooms_path, layer)
                     else:
                         _refuse_strays(guild, part, rooms_path)
-        elif key in _NOT_ROOMS:
+        elif key in _NOT_ROOMS or (key == "default" and channel in CHANNELS):
             _refuse_strays(node, key, child_path)
         else:
+            # Settings a level further down show that this was meant as a list, not as a room.
+            if any(map(_has_settings, child.values())):
+                _refuse_typo(node, key, child_path, intended(key, _LISTS))
             _read_room(channel, key, child, child_path, layer)
 
 
@@ -98,6 +118,13 @@ def _read_rooms(channel: str, rooms: Node, path: str, owner: Layer) -> None:
 
 def _read_room(channel: str, key: str, node: Node, path: str, owner: Layer) -> None:
     if settings := _read_leaf(channel, node, path):
+        for setting in settings:
+            if setting.name == "ceiling":
+                raise fault(
+                    str(setting.file),
+                    f"{setting.path} cannot be set for a room, since a ceiling covers all of a "
+                    "bot's conversations. Move it to channels.defaults, a channel or an account.",
+                )
         name = room_name(channel, key)
         for spelling in {name, _ROOM_PREFIX.sub("", name)}:
             owner.rooms.setdefault(spelling, Layer()).add(settings)
@@ -137,6 +164,24 @@ def _entries(mapping: Node, path: str) -> Iterator[tuple[str, Node, str]]:
             yield key, value, f"{path}.{key}"
         else:
             _refuse_strays(mapping, key, f"{path}.{key}")
+
+
+def _has_settings(value: object) -> bool:
+    """Whether any key of ours is in this value, at any depth."""
+    if isinstance(value, Node):
+        ours = not value.keys().isdisjoint(BLOCK_KEYS | ALLOW_BOTS_KEYS)
+        return ours or any(map(_has_settings, value.values()))
+    return isinstance(value, list) and any(map(_has_settings, value))
+
+
+def _refuse_typo(node: Node, key: str, path: str, meant: str | None) -> None:
+    """Refuse a misspelt name above our settings. With none beneath it, it is not our business."""
+    if meant and _has_settings(node[key]):
+        raise fault(
+            node.files[key],
+            f"the settings under {path} would have no effect. "
+            f"Did you mean {path.removesuffix(key)}{meant}?",
+        )
 
 
 def _refuse_near_miss(node: Node, key: str, path: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
+from decimal import Decimal
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import Annotated, Any, Literal
@@ -10,7 +11,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, Valida
 from pydantic.alias_generators import to_camel
 
 from ..core.events import Name
-from ..core.policy import STANDARD_UNATTENDED, Limit
+from ..core.policy import MAX_AMOUNT, STANDARD_UNATTENDED, CostLimit, Limit
+from ..core.senders import matches_everyone
 from ..core.text import folded
 from ..core.times import LONGEST
 from .files import Node, fault
@@ -22,7 +24,7 @@ ALLOW_BOTS_KEYS = {ALLOW_BOTS, "allow_bots"}
 
 MAX_EVENTS = 10**9
 MAX_SECONDS = int(LONGEST.total_seconds())
-MAX_UNATTENDED_LIMITS = 8
+MAX_LIMITS = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,24 +47,65 @@ def _any_case(value: object) -> object:
     return folded(value) if isinstance(value, str) else value
 
 
-def _whole(most: int) -> tuple[TypeAdapter[Any], str]:
-    number = Annotated[int, BeforeValidator(_no_bool), Field(ge=1, le=most)]
-    return TypeAdapter(number), f"a whole number from 1 to {most:,}"
+def _switch(value: object) -> object:
+    """Take true and false, quoted or not, but not the 0 and 1 that could be meant as counts."""
+    return {"true": True, "false": False}.get(folded(str(value)))
 
 
-_FORMS: dict[str, tuple[TypeAdapter[Any], str]] = {
-    "enabled": (TypeAdapter(bool), "true or false"),
-    "max_events_per_window": _whole(MAX_EVENTS),
-    "window_seconds": _whole(MAX_SECONDS),
-    "cooldown_seconds": _whole(MAX_SECONDS),
+def _whole(most: int) -> Any:
+    return Annotated[int, BeforeValidator(_no_bool), Field(ge=1, le=most)]
+
+
+_Switch = Annotated[bool, BeforeValidator(_switch)]
+_Cost = Annotated[Decimal, Field(gt=0, le=MAX_AMOUNT, decimal_places=6)]
+
+# A form is what checks a value, and the words that tell the user what it takes.
+_Form = tuple[TypeAdapter[Any], str]
+_BOOL: _Form = TypeAdapter(bool), "true or false"
+_EVENTS: _Form = TypeAdapter(_whole(MAX_EVENTS)), f"a whole number from 1 to {MAX_EVENTS:,}"
+_SECONDS: _Form = TypeAdapter(_whole(MAX_SECONDS)), f"a whole number from 1 to {MAX_SECONDS:,}"
+_SENDERS: _Form = TypeAdapter(frozenset[Name]), 'a list of sender ids, such as ["B0123"]'
+
+_FORMS: dict[str, _Form] = {
+    "enabled": _BOOL,
+    "max_events_per_window": _EVENTS,
+    "window_seconds": _SECONDS,
+    "cooldown_seconds": _SECONDS,
+    "max_streak": (
+        TypeAdapter(_whole(MAX_EVENTS) | _Switch),
+        f"{_EVENTS[1]}, true for the usual length, or false for no limit",
+    ),
+    "streak_gap_seconds": _SECONDS,
     "unattended": (
         TypeAdapter(Annotated[bool, AfterValidator(lambda on: STANDARD_UNATTENDED if on else ())]),
         "true, false or a list such as [{ maxEventsPerWindow: 50, windowSeconds: 3600 }]",
     ),
-    "exempt_senders": (TypeAdapter(frozenset[Name]), 'a list of sender ids, such as ["B0123"]'),
+    "ceiling": (
+        TypeAdapter(
+            Annotated[Literal[False], BeforeValidator(_switch), AfterValidator(lambda _: ())]
+        ),
+        "false or a list such as [{ maxEventsPerWindow: 500, windowSeconds: 86400 }]",
+    ),
+    "max_cost_per_window": (
+        TypeAdapter(_Cost),
+        f"a number above 0 and up to {MAX_AMOUNT:,}, with at most six decimals",
+    ),
+    "observe_only": _BOOL,
+    "exempt_senders": _SENDERS,
+    "bot_senders": _SENDERS,
+    "human_senders": _SENDERS,
     "allow_bots": (
         TypeAdapter(Annotated[bool | Literal["mentions"], BeforeValidator(_any_case)]),
         'true, false or "mentions"',
+    ),
+}
+
+# The settings that are lists of limits: the kinds that each takes, and how to say so.
+_LIMITS: dict[str, tuple[tuple[type[Limit | CostLimit], ...], str]] = {
+    "unattended": ((Limit,), "one maxEventsPerWindow and one windowSeconds"),
+    "ceiling": (
+        (Limit, CostLimit),
+        "one windowSeconds, and either one maxEventsPerWindow or one maxCostPerWindow",
     ),
 }
 
@@ -71,10 +114,11 @@ def _spellings(names: Iterable[str]) -> dict[str, str]:
     return {key: name for name in names for key in (to_camel(name), name)}
 
 
-_IN_BLOCK = _spellings(name for name in _FORMS if name != "allow_bots")
-_IN_LIMIT = _spellings(field.name for field in fields(Limit))
-# Other programs have an `enabled` or a `cooldownSeconds` of their own, but not these.
-_ONLY_OURS = _spellings(["max_events_per_window", "unattended", "exempt_senders"])
+_IN_BLOCK = _spellings(name for name in _FORMS if name not in {"allow_bots", "max_cost_per_window"})
+# Other programs have an `enabled` or a `cooldownSeconds` of their own, but not the rest.
+_ONLY_OURS = _spellings(
+    _FORMS.keys() - {"enabled", "window_seconds", "cooldown_seconds", "allow_bots"}
+)
 
 
 def read_block(parent: Node, key: str, path: str) -> list[Setting]:
@@ -97,29 +141,45 @@ def _read_object(node: object, names: dict[str, str], file: str, path: str) -> l
 
 
 def _read_value(name: str, value: object, file: str, path: str) -> Setting:
-    if name == "unattended" and isinstance(value, list):
-        if len(value) > MAX_UNATTENDED_LIMITS:
-            raise fault(file, f"{path} may list at most {MAX_UNATTENDED_LIMITS} windows.")
-        limits = tuple(_read_limit(item, file, f"{path}.{n}") for n, item in enumerate(value))
-        return Setting(name, limits, file, path)
-    adapter, form = _FORMS[name]
+    if name in _LIMITS and isinstance(value, list):
+        if len(value) > MAX_LIMITS:
+            raise fault(file, f"{path} may list at most {MAX_LIMITS} windows.")
+        limits = (_read_limit(name, item, file, f"{path}.{n}") for n, item in enumerate(value))
+        return Setting(name, tuple(limits), file, path)
+    checked = _check(_FORMS[name], value, file, path)
+    if _FORMS[name] is _SENDERS and any(map(matches_everyone, checked)):
+        raise fault(
+            file,
+            f'{path} has a bare "*", which would match every sender. '
+            'List ids, or patterns such as "@bridge_*:example.org".',
+        )
+    return Setting(name, checked, file, path)
+
+
+def _check(form: _Form, value: object, file: str, path: str) -> Any:
+    adapter, words = form
     try:
-        return Setting(name, adapter.validate_python(value), file, path)
+        return adapter.validate_python(value)
     except ValidationError:
         pass  # It quotes the value, which may be a token pasted in the wrong place.
-    raise fault(file, f"{path} must be {form}.")
+    raise fault(file, f"{path} must be {words}.")
 
 
-def _read_limit(item: object, file: str, path: str) -> Limit:
-    settings = _read_object(item, _IN_LIMIT, file, path)
-    if sorted(setting.name for setting in settings) != sorted(set(_IN_LIMIT.values())):
-        raise fault(file, f"{path} needs one maxEventsPerWindow and one windowSeconds.")
-    return Limit(**{setting.name: setting.value for setting in settings})
+def _read_limit(name: str, item: object, file: str, path: str) -> Limit | CostLimit:
+    kinds, needs = _LIMITS[name]
+    keys = _spellings(field.name for kind in kinds for field in fields(kind))
+    settings = _read_object(item, keys, file, path)
+    for kind in kinds:
+        if sorted(s.name for s in settings) == sorted(field.name for field in fields(kind)):
+            return kind(**{s.name: s.value for s in settings})
+    raise fault(file, f"{path} needs {needs}.")
 
 
 def _advice(key: str, names: dict[str, str]) -> str:
     if key in ALLOW_BOTS_KEYS:
         return f"Move it beside {BLOCK}."
+    if _ONLY_OURS.get(key) == "max_cost_per_window":
+        return "It belongs in a ceiling: [{ maxCostPerWindow: 5, windowSeconds: 86400 }]."
     known = {_plain(name): to_camel(name) for name in names.values()}
     if close := get_close_matches(_plain(key), known, n=1, cutoff=0.5):
         return f"Did you mean {known[close[0]]}?"

@@ -6,6 +6,7 @@ Config files hold tokens, so no error here quotes any of a file's text.
 import json
 import re
 from collections.abc import Mapping
+from hashlib import sha256
 from pathlib import Path
 
 import pyjson5
@@ -20,6 +21,9 @@ MAX_INCLUDE_DEPTH = 10
 
 INCLUDE = "$include"
 
+Digests = dict[Path, bytes | None]
+"""A hash of what each file held, or None for one that could not be read."""
+
 
 class Node(dict[str, object]):
     """A JSON object, with the file that each of its keys came from."""
@@ -32,8 +36,9 @@ def fault(file: str, message: str) -> ConfigError:
     return ConfigError(printable(f"{file}: {message}"))
 
 
-def read(source: Path | Mapping[str, object]) -> Node:
-    reader = _Reader()
+def read(source: Path | Mapping[str, object], digests: Digests | None = None) -> Node:
+    """Read a config. Even if that fails, `digests` gains each file that the outcome rests on."""
+    reader = _Reader({} if digests is None else digests)
     if isinstance(source, Path):
         name, tree = str(source), reader.load(source, (), 0)
     else:
@@ -43,10 +48,24 @@ def read(source: Path | Mapping[str, object]) -> Node:
     return tree
 
 
+def digest(path: Path) -> bytes | None:
+    """What `read` would put in its digests for this file now."""
+    try:
+        return sha256(_contents(path)).digest()
+    except (OSError, ValueError):
+        return None
+
+
+def _contents(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(MAX_BYTES + 1)
+
+
 class _Reader:
     """One load. The limits cover all its files together, so that includes cannot multiply them."""
 
-    def __init__(self) -> None:
+    def __init__(self, digests: Digests) -> None:
+        self._digests = digests
         self._bytes_left = MAX_BYTES
         self._files_left = MAX_FILES
 
@@ -58,12 +77,14 @@ class _Reader:
                 name, f"includes are limited to {MAX_FILES} files, {MAX_INCLUDE_DEPTH} levels deep."
             )
         try:
-            with path.open("rb") as file:
-                data = file.read(self._bytes_left + 1)
+            data = _contents(path)
+            is_cycle = any(path.samefile(outer) for outer in including)
         except (OSError, ValueError) as error:
+            self._digests[path] = None
             why = getattr(error, "strerror", "not a valid path")
             raise fault(name, f"cannot read it: {why}.") from None
-        if any(path.samefile(outer) for outer in including):
+        self._digests.setdefault(path, sha256(data).digest())
+        if is_cycle:
             raise fault(name, "it includes itself. Remove one $include of the cycle.")
         self._bytes_left -= len(data)
         if self._bytes_left < 0:

@@ -30,6 +30,7 @@ from .link import (
     compiled,
     migration_engine,
 )
+from .postgres_address import PostgresAddress
 from .tables import VERSION_TABLE, digest
 
 if TYPE_CHECKING:
@@ -79,10 +80,9 @@ class PostgresDialect(Dialect):
 class PostgresServer(Database):
     embedded = False
 
-    def __init__(self, name: str, dsn: str, connect_timeout: float | None) -> None:
-        self.name = name
-        self._dsn = dsn
-        self._connect_timeout = connect_timeout
+    def __init__(self, address: PostgresAddress) -> None:
+        self.name = address.name
+        self._address = address
 
     async def connect(self, deadline: float, timeout: float) -> Link:
         return PostgresLink(self, await self._dial(deadline - time.monotonic()), timeout)
@@ -112,10 +112,14 @@ class PostgresServer(Database):
     async def _dial(
         self, timeout: float, command_timeout: float | None = None
     ) -> "asyncpg.Connection[Any]":
-        timeout = min(timeout, self._connect_timeout or timeout)
+        timeout = min(timeout, self._address.connect_timeout or timeout)
         try:
             connection = await asyncpg.connect(
-                self._dsn, timeout=timeout, command_timeout=command_timeout, statement_cache_size=0
+                self._address.dsn,
+                ssl=self._address.ssl,
+                timeout=timeout,
+                command_timeout=command_timeout,
+                statement_cache_size=0,
             )
         except TimeoutError:
             raise self.unavailable(f"it did not answer within {timeout:.3g} s") from None

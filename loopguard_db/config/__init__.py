@@ -1,7 +1,7 @@
 """Settings in OpenClaw's shape, layered by default, channel, account and room."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
 from functools import lru_cache
 from itertools import permutations
 from os import PathLike
@@ -18,13 +18,36 @@ from .settings import Setting
 __all__ = ["Config", "ConfigSource", "Setting"]
 
 
+@dataclass(frozen=True, slots=True)
+class _Account:
+    """What applies to one account of a channel, worked out once rather than for each message."""
+
+    channel: str
+    layers: tuple[Layer, ...]
+    """Those that apply in every room, weakest first."""
+    policy: Policy
+    """What those layers come to."""
+    rooms: dict[str, tuple[Layer, ...]]
+
+    def room_layers(
+        self, conversation: str | int | None, aliases: Iterable[str | int]
+    ) -> tuple[Layer, ...]:
+        """The further layers that apply in a conversation, weakest first."""
+        layers: tuple[Layer, ...] = ()
+        for room in (*aliases, conversation):
+            if room is not None:
+                layers += self.rooms.get(room_name(self.channel, str(room)), ())
+        return layers
+
+
 class Config:
     """The settings of a config file, and nothing else from it. `Config()` is the built-in one."""
 
     def __init__(self) -> None:
         self._defaults = Layer()
         self._channels: dict[str, Layer] = {}
-        # Keyed by layers, not by rooms, so that it stays small however many rooms there are.
+        # Keyed by accounts and layers, not by rooms, to stay small however many rooms there are.
+        self._account = lru_cache(maxsize=1024)(self._find_account)
         self._merged = lru_cache(maxsize=16384)(_merge)
 
     @classmethod
@@ -54,7 +77,10 @@ class Config:
         aliases: Iterable[str | int] = (),
     ) -> Policy:
         """The settings in force for an account in a conversation."""
-        return self._merged(*self._layers(channel, account, conversation, aliases))
+        found = self._account(channel, account)
+        if found.rooms and (rooms := found.room_layers(conversation, aliases)):
+            return self._merged(*found.layers, *rooms)
+        return found.policy
 
     def explain(
         self,
@@ -64,42 +90,28 @@ class Config:
         aliases: Iterable[str | int] = (),
     ) -> list[Setting]:
         """Each field of `policy`, with the value in force and the file and path that set it."""
-        layers = self._layers(channel, account, conversation, aliases)
-        found, policy = _settings(layers), self._merged(*layers)
-        return [
-            replace(found.get(f.name, Setting(f.name, None)), value=getattr(policy, f.name))
-            for f in fields(Policy)
-        ]
+        found = self._account(channel, account)
+        layers = found.layers + found.room_layers(conversation, aliases)
+        policy = self._merged(*layers)
+        settings = {f.name: Setting(f.name, None) for f in fields(Policy)}
+        for layer in layers:
+            settings |= layer.settings
+        return [replace(s, value=getattr(policy, s.name)) for s in settings.values()]
 
-    def _layers(
-        self,
-        channel: str,
-        account: str,
-        conversation: str | int | None,
-        aliases: Iterable[str | int],
-    ) -> list[Layer]:
-        """The layers that apply, weakest first."""
+    def _find_account(self, channel: str, account: str) -> _Account:
         channel = folded(channel)
-        top = self._channels.get(channel)
-        if top is None:
-            return [self._defaults]
+        top = self._channels.get(channel, Layer())
         own = top.accounts.get(folded(str(account)))
         owners = (top, own) if own else (top,)
-        layers = [self._defaults, *owners]
-        if top.rooms or (own and own.rooms):
-            for room in ("*", *aliases) if conversation is None else ("*", *aliases, conversation):
-                name = room_name(channel, str(room))
-                for owner in owners:
-                    if name in owner.rooms:
-                        layers.append(owner.rooms[name])
-        return layers
+        rooms: dict[str, tuple[Layer, ...]] = {}
+        for owner in owners:
+            for name, room in owner.rooms.items():
+                rooms[name] = (*rooms.get(name, ()), room)
+        layers = (self._defaults, *owners, *rooms.pop("*", ()))
+        return _Account(channel, layers, self._merged(*layers), rooms)
 
 
 ConfigSource = Config | str | PathLike[str] | Mapping[str, Any] | None
-
-
-def _settings(layers: Iterable[Layer]) -> dict[str, Setting]:
-    return {name: setting for layer in layers for name, setting in layer.settings.items()}
 
 
 def _merge(*layers: Layer) -> Policy:

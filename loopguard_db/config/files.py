@@ -21,6 +21,13 @@ MAX_INCLUDE_DEPTH = 10
 
 INCLUDE = "$include"
 
+# How the formats that people try instead of JSON5 begin, after any comments.
+_OPENINGS = {
+    "TOML": r"""\[+[\w."' -]+\]+\s*(#|$)|[\w$."' -]+=""",
+    "YAML": r"""---|%YAML|- |[\w$."' -]+:(\s|$)""",
+}
+_SUFFIXES = {".toml": "TOML", ".yaml": "YAML", ".yml": "YAML"}
+
 Digests = dict[Path, bytes | None]
 """A hash of what each file held, or None for one that could not be read."""
 
@@ -89,7 +96,7 @@ class _Reader:
         self._bytes_left -= len(data)
         if self._bytes_left < 0:
             raise fault(name, f"a config and its includes are limited to {MAX_BYTES >> 20} MiB.")
-        return self.expand(_parse(data, name), (*including, path), depth)
+        return self.expand(_parse(data, name, path.suffix), (*including, path), depth)
 
     def expand(self, value: object, files: tuple[Path, ...], depth: int) -> object:
         if isinstance(value, str | int) or not isinstance(value, Mapping | list | tuple):
@@ -120,13 +127,13 @@ class _Reader:
         return _merge(included, node) if node else included
 
 
-def _parse(data: bytes, name: str) -> object:
+def _parse(data: bytes, name: str, suffix: str) -> object:
     # Each error is raised outside its handler, since the one caught carries the document.
     try:
         text = data.decode(json.detect_encoding(data))
         return pyjson5.decode(text, maxdepth=MAX_NESTING)
     except UnicodeError:
-        problem = "it is not UTF-8 text. Save it as UTF-8."
+        text, problem = "", "it is not UTF-8 text. Save it as UTF-8."
     except pyjson5.Json5NestingTooDeep:
         problem = f"nesting is limited to {MAX_NESTING} levels."
     except pyjson5.Json5EOF:
@@ -135,7 +142,22 @@ def _parse(data: bytes, name: str) -> object:
         near = re.search(r"near (\d+)", error.message or "")
         line = text.count("\n", 0, int(near[1]) - 1 if near else None) + 1
         problem = f"it is not valid JSON5 near line {line}. Look for a missing comma or quote."
+    if other := _other_format(text, suffix):
+        problem = (
+            f"it looks like {other}, but a config must be JSON5: JSON that may have // comments "
+            "and unquoted keys, such as { channels: { slack: { allowBots: true } } }."
+        )
     raise fault(name, problem)
+
+
+def _other_format(text: str, suffix: str) -> str | None:
+    """Name the format of a text that is not JSON5, by its first line or else its file's suffix."""
+    lines = (line.strip() for line in text.splitlines())
+    first = next((line for line in lines if line and not line.startswith("#")), "")
+    for name, opening in _OPENINGS.items():
+        if re.match(opening, first[:200]):
+            return name
+    return _SUFFIXES.get(suffix.lower()) if first else None
 
 
 def _merge(under: object, over: object) -> object:

@@ -58,6 +58,27 @@ def test_a_bad_file_is_refused_without_showing_its_text(write_config, text, mess
     assert not hasattr(caught.value.__context__, "result")
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "kind"),
+    [
+        ("c.json", "channels:\n  slack:\n    botToken: SECRET\n", "YAML"),
+        ("c.json", '\ufeff# SECRET\r\n\r\n---\r\n"channels": {}\r\n', "YAML"),
+        ("c", "token: a=SECRET\n", "YAML"),
+        ("c.YML", "{token: SECRET}", "YAML"),
+        ("c.json", '# ours\n[channels.slack]\nbotToken = "SECRET"\n', "TOML"),
+        ("c.yaml", 'token = "a: SECRET"\n', "TOML"),
+    ],
+)
+def test_yaml_and_toml_are_told_that_they_are_not_json5(write_config, name, text, kind):
+    with pytest.raises(ConfigError, match=f"looks like {kind}, but a config must be JSON5") as got:
+        Config.load(write_config(text, name))
+    assert "SECRET" not in str(got.value)
+
+
+def test_json5_is_read_whatever_the_file_is_called(write_config):
+    assert Config.load(write_config(AS_TYPED, "c.yaml")).policy("slack").max_events_per_window == 7
+
+
 @pytest.mark.parametrize(("depth", "fan_out"), [(12, 1), (9, 10)])
 def test_includes_cannot_run_deep_or_multiply(write_config, depth, fan_out):
     top = write_config({}, "0.json")

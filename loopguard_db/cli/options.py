@@ -14,29 +14,37 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_TERM = r"(\d{1,12}(?:\.\d+)?) ?([smhdw]) ?"
-
 
 def duration(text: str) -> timedelta:
-    if not re.fullmatch(f"({_TERM})+", text):
-        raise click.BadParameter("give a duration such as 90s, 15m, 2h, 1h30m or 7d.")
-    seconds = sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_TERM, text))
-    if seconds > LONGEST.total_seconds():
-        raise click.BadParameter(f"a duration may be up to {LONGEST.days}d.")
-    return timedelta(seconds=seconds)
+    """A length of time as people type it, such as `2 hours`, `2H` or `1h30m`."""
+    return _duration(text, "give a duration with its unit, such as 90s, 30min, 1h30m or 7 days.")
 
 
 def moment(text: str) -> datetime:
-    if text[-1:] in _SECONDS:
-        return datetime.now(UTC) - duration(text)
+    """An ISO time, in UTC unless it says otherwise, or an age such as `2h` or `2 hours ago`."""
     try:
-        given = datetime.fromisoformat(text)
+        given = datetime.fromisoformat(text.strip())
     except ValueError:
-        raise click.BadParameter(
-            "give an age such as 2h, or a time such as 2027-01-02T03:00."
-        ) from None
+        advice = "give an age with its unit, such as 2h, or a time such as 2027-01-02T03:00."
+        return datetime.now(UTC) - _duration(re.sub(r"(?i) ago\s*$", "", text), advice)
     return given if given.tzinfo else given.replace(tzinfo=UTC)
+
+
+def _duration(text: str, advice: str) -> timedelta:
+    from pytimeparse.timeparse import timeparse
+
+    seconds = timeparse(text)
+    if seconds is None:
+        raise click.BadParameter(advice)
+    if ":" in text:
+        raise click.BadParameter(f"with a colon, that could be hours or minutes; {advice}")
+    if re.fullmatch(r"[^a-zA-Z]*M\W*", text):
+        raise click.BadParameter("M could be minutes or months. Write min, or give it in days.")
+    if seconds < 0:
+        raise click.BadParameter("a duration cannot be negative. Leave out the minus sign.")
+    if seconds > LONGEST.total_seconds():
+        raise click.BadParameter(f"a duration may be up to {LONGEST.days}d.")
+    return timedelta(seconds=seconds)
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:

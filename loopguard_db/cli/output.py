@@ -2,10 +2,13 @@
 
 import csv
 import json
+import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from decimal import Decimal
+from itertools import zip_longest
 from math import ceil
 
 import click
@@ -14,6 +17,9 @@ from ..core.text import printable
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _FORMULA_STARTS = ("=", "+", "-", "@")
+
+Cell = int | Decimal | Sequence[str]
+"""In a table, a number or some lines of text."""
 
 
 def clock_time(moment: datetime) -> str:
@@ -34,7 +40,7 @@ def say(text: str, *, err: bool = False) -> None:
 
 def data(form: str, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
     if form == "json":
-        lines = ",".join(f"\n  {json.dumps(row, default=iso)}" for row in rows)
+        lines = ",".join(f"\n  {json.dumps(row, default=_for_json)}" for row in rows)
         click.echo(f"[{lines}\n]" if lines else "[]")
         return
     writer = csv.writer(sys.stdout, lineterminator="\n")
@@ -42,38 +48,84 @@ def data(form: str, columns: Sequence[str], rows: Iterable[Mapping[str, object]]
     writer.writerows([_cell(row[column]) for column in columns] for row in rows)
 
 
+def _for_json(value: datetime | Decimal) -> object:
+    if isinstance(value, datetime):
+        return iso(value)
+    return int(value) if value == int(value) else float(value)
+
+
 def _cell(value: object) -> object:
     if isinstance(value, datetime):
         return iso(value)
     if isinstance(value, list | bool):
-        return json.dumps(value)
+        return json.dumps(value, default=_for_json)
     if not isinstance(value, str):
         return value
     text = printable(value)
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
-def table(headers: Sequence[str], rows: Sequence[Sequence[int | Sequence[str]]]) -> None:
-    """A cell is a number, or its lines. What is too long is folded, since a cut id is useless."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+def table(headers: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
+    """Print rows in columns or, if the terminal is too narrow for that, each as a block of its own.
 
-    def cell(value: int | Sequence[str]) -> Text:
-        return Text(f"{value:,}" if isinstance(value, int) else "\n".join(map(printable, value)))
+    No line of a cell is ever folded or cut, since it may be an id that someone has to copy.
+    """
+    from rich.cells import cell_len
 
-    grid = Table(
-        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), leading=1
-    )
-    for header, example in zip(headers, rows[0], strict=True):
-        if isinstance(example, int):
-            grid.add_column(header, justify="right", no_wrap=True)
-        else:
-            grid.add_column(header, overflow="fold")
-    for row in rows:
-        grid.add_row(*map(cell, row))
-    Console().print(grid)
+    width = shutil.get_terminal_size().columns
+    cells = [[_lines(value) for value in row] for row in rows]
+    numeric = [isinstance(value, int | Decimal) for value in rows[0]]
+    lines = list(_in_columns(headers, cells, numeric))
+    if max(map(cell_len, lines)) > width:
+        lines = list(_in_blocks(headers, cells, width))
+    click.echo("\n".join(lines))
+
+
+def _lines(value: Cell) -> list[str]:
+    if isinstance(value, Decimal):
+        return [f"{value.normalize():,f}"]
+    return [f"{value:,}"] if isinstance(value, int) else [printable(line) for line in value]
+
+
+def _in_columns(
+    headers: Sequence[str], rows: list[list[list[str]]], numeric: list[bool]
+) -> Iterator[str]:
+    from rich.cells import cell_len
+
+    widths = [
+        max(cell_len(line) for cell in ([header], *column) for line in cell)
+        for header, *column in zip(headers, *rows, strict=True)
+    ]
+
+    def across(texts: Iterable[str]) -> str:
+        padded = []
+        for text, width, to_right in zip(texts, widths, numeric, strict=True):
+            padding = " " * (width - cell_len(text))
+            padded.append(padding + text if to_right else text + padding)
+        return "  ".join(padded).rstrip()
+
+    yield across(headers)
+    yield across("─" * width for width in widths)
+    for n, row in enumerate(rows):
+        if n:
+            yield ""
+        yield from map(across, zip_longest(*row, fillvalue=""))
+
+
+def _in_blocks(headers: Sequence[str], rows: list[list[list[str]]], width: int) -> Iterator[str]:
+    from rich.cells import cell_len
+
+    indent = max(map(len, headers)) + 2
+    for n, row in enumerate(rows):
+        if n:
+            yield ""
+        for header, cell in zip(headers, row, strict=True):
+            if all(indent + cell_len(line) <= width for line in cell):
+                for label, line in zip_longest([header], cell, fillvalue=""):
+                    yield f"{label:<{indent}}{line}".rstrip()
+            else:
+                yield header
+                yield from (f"  {line}" for line in cell)
 
 
 def chart(first: datetime, last: datetime, series: Mapping[str, Sequence[int]]) -> None:

@@ -1,5 +1,6 @@
 """`status`, `history` and `pairs`."""
 
+import textwrap
 from collections.abc import Sequence
 from dataclasses import fields
 from datetime import UTC, datetime
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..core.text import printable
 from . import options, output
 from .output import clock_time
 
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 
 TABLE_ROWS = 50
 PERIODS = 48
+NOTE_WIDTH = 24
 
 _report = options.together(
     click.option("--channel", help="Only this channel."),
@@ -126,7 +129,7 @@ def _who(s: "Suppression") -> list[str]:
 
 def _why(s: "Suppression") -> list[str]:
     if s.held_by:
-        lines = [f"held by {s.held_by}", *([s.hold_note] if s.hold_note else [])]
+        lines = [f"held by {s.held_by}", *_note(s.hold_note)]
     else:
         lines = [s.reason.value, f"over {s.max_events_per_window} in {s.window_seconds} s"]
     lines.append(clock_time(s.started_at))
@@ -138,7 +141,14 @@ def _why(s: "Suppression") -> list[str]:
     )
     if s.released_by:
         lines.append(f"released by {s.released_by}")
-    return [*lines, s.note] if s.note and s.note != s.hold_note else lines
+    return lines if s.note == s.hold_note else [*lines, *_note(s.note)]
+
+
+def _note(text: str | None) -> list[str]:
+    """Fold a note between its words only, since one of them may be an id or a link."""
+    return textwrap.wrap(
+        printable(text or ""), NOTE_WIDTH, break_long_words=False, break_on_hyphens=False
+    )
 
 
 def _chart_suppressions(found: Sequence["Suppression"]) -> None:

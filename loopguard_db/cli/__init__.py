@@ -10,7 +10,8 @@ import click
 from ..errors import LoopGuardError
 from .check import check
 from .demo import demo
-from .operate import doctor, explain, hold, migrate, prune, release
+from .explain import explain
+from .operate import doctor, hold, migrate, prune, release
 from .reports import history, pairs, status
 
 _COMMANDS = (demo, check, migrate, status, history, pairs, release, hold, explain, doctor, prune)

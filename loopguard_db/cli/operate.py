@@ -1,7 +1,5 @@
-"""`migrate`, `release`, `hold`, `explain`, `doctor` and `prune`."""
+"""`migrate`, `release`, `hold`, `doctor` and `prune`."""
 
-import json
-from dataclasses import asdict
 from datetime import timedelta
 from typing import Any
 
@@ -64,45 +62,6 @@ def hold(database: str, config: str | None, **what: Any) -> None:
         1, channel=held.channel, scope=held.scope, conversation=held.conversation, bot=held.bot_a
     ):
         output.say("No stored event matches this hold. Compare its ids with `pairs`.", err=True)
-
-
-@click.command()
-@click.argument("channel")
-@click.option("--account", default="default", help="The receiving account.")
-@click.option("--conversation", "--room", metavar="ID", help="The room, channel or thread.")
-@click.option("--alias", "aliases", multiple=True, help="Another name of it. May be repeated.")
-@options.formats
-@options.config
-def explain(config: str | None, form: str | None, **where: Any) -> None:
-    """Show the settings in force, and where each comes from."""
-    from pydantic.alias_generators import to_camel
-
-    from ..config import Config
-
-    def as_written(value: object) -> object:
-        if isinstance(value, tuple):
-            limits = [{to_camel(k): v for k, v in asdict(limit).items()} for limit in value]
-            return limits or False
-        return sorted(value) if isinstance(value, frozenset) else value
-
-    rows: list[dict[str, Any]] = [
-        {"setting": to_camel(s.name), "value": as_written(s.value), "file": s.file, "path": s.path}
-        for s in Config.load(config or {}).explain(**where)
-    ]
-    if form:
-        output.data(form, list(rows[0]), rows)
-        return
-    # Not a table: folding would break the paths, which people copy.
-    for row in rows:
-        value = json.dumps(row["value"], ensure_ascii=False)
-        if row["setting"] == "unattended" and row["value"]:
-            value = ", ".join("{} in {} s".format(*limit.values()) for limit in row["value"])
-        setting = f"{row['setting']} = {value}"
-        if row["path"]:
-            output.say(f"{setting:<28} from {row['file']}:")
-            output.say(f"    {row['path']}")
-        else:
-            output.say(f"{setting:<28} built-in")
 
 
 @click.command()

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import day
 from tests.support.processes import CLI, gateway, run
-from tests.support.traffic import CASES, bot, settings, trip, unattended
+from tests.support.traffic import bot, settings, trip, unattended
 
 
 def rows(cli, database, *args):
@@ -173,17 +173,6 @@ async def test_a_hold_that_matches_no_event_is_pointed_out(cli, database, guard)
         assert ("No stored event matches" in result.stderr) == warned
 
 
-def test_explain_gives_each_setting_with_its_source(cli, monkeypatch):
-    monkeypatch.setenv("LOOPGUARD_CONFIG", str(CASES / "openclaw.json5"))
-    found = {
-        row["setting"]: row for row in rows(cli, None, "explain", "discord", "--account=Secondary")
-    }
-    path = "channels.discord.accounts.secondary.botLoopProtection.cooldownSeconds"
-    assert (found["cooldownSeconds"]["value"], found["cooldownSeconds"]["path"]) == (90, path)
-    assert (found["unattended"]["value"], found["unattended"]["path"]) == (False, None)
-    assert "spaces/AAAA.botLoop" in cli("explain", "googlechat", "--room=spaces/AAAA").stdout
-
-
 async def test_doctor_names_a_channel_that_never_calls_the_guard(
     cli, database, guard, write_config
 ):
@@ -202,4 +191,4 @@ def test_demo_can_be_run_again_at_once(cli, blank):
 def test_help_imports_no_heavy_library():
     imports = run([CLI[0], "-X", "importtime", *CLI[1:], "--help"]).stderr
     assert " click" in imports
-    assert not re.search(" (sqlalchemy|pydantic|rich)", imports)
+    assert not re.search(" (sqlalchemy|pydantic|rich|pytimeparse)", imports)

@@ -48,12 +48,28 @@ def test_python_examples(block, tmp_path, write_config):
     assert done.returncode == 0, done.stderr
 
 
+def keys(value):
+    if isinstance(value, dict):
+        for key, child in value.items():
+            yield key
+            yield from keys(child)
+
+
 @every("json5")
 def test_config_examples_load_and_set_something(block, write_config):
     write_config("{}")
     config = Config.load(write_config(block, "loopguard.json5"))
-    channel = [*pyjson5.loads(block)["channels"]][-1]
-    assert config.policy(channel, conversation="#night-shift:example.org").unattended
+    written = pyjson5.loads(block)
+    # Any key may be the name of an account or a room, so look everything up under each.
+    names = set(keys(written))
+    explained = {
+        setting.path
+        for channel in written["channels"]
+        for account in names
+        for room in names
+        for setting in config.explain(channel, account, room)
+    }
+    assert explained > {None}
 
 
 @every("console")

@@ -1,14 +1,15 @@
 """What all adapters share: who wrote a message, which edits count, and building the event."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import ClassVar, TypedDict
 
 from pydantic import ValidationError
 
 from ..core.events import Author, Event, describe_faults
+from ..core.senders import Senders, matches_everyone
 from ..errors import ConfigError, PayloadError
 from .fields import Fields, Payload
 
@@ -19,9 +20,9 @@ class Options(TypedDict, total=False):
     account: str
     scope: str | None
     bots: Iterable[str | int]
-    """Senders that are bots, whatever the platform says."""
+    """Senders that are bots, whatever the platform says. A `*` matches any run of characters."""
     humans: Iterable[str | int]
-    """Senders that are people, whatever the platform says."""
+    """Senders that are people, whatever the platform says. A `*` works here too."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -34,13 +35,22 @@ class Message:
     message_id: str | None
     """For an edit, the id of the original."""
     sent_at: datetime | None
+    thread: str | None = None
+    """The thread or topic that it is in. None for a post that merely could start one."""
     edit: bool = False
+    automatic: bool = False
+    """The platform sent it in a person's name, as it does an away message."""
     mentioned: bool | None = None
     direct: bool | None = None
     other_ids: tuple[str | None, ...] = ()
     """Further ids of the sender, under which `bots` and `humans` may list it."""
     subscope: str | None = None
     """Keeps apart conversations to which the platform gives the same id."""
+
+    @property
+    def written_now(self) -> bool:
+        """Whether its sender is speaking now. A person's other messages are no event."""
+        return not (self.edit or self.automatic)
 
 
 class Channel(ABC):
@@ -72,17 +82,11 @@ class Channel(ABC):
         if not own.receiver:
             raise ConfigError(f"{type(self).__name__} needs the id of our own bot.")
         self.receiver = own.receiver
-        self._account, self._scope = own.account, own.scope
-        self._known: dict[str | None, Author] = {}
-        self._learn("bots", bots, "bot")
-        self._learn("humans", humans, "human")
-
-    def _learn(self, option: str, senders: Iterable[str | int], author: Author) -> None:
-        if isinstance(senders, str | int):
-            raise ConfigError(f"{option} must be a list of sender ids, not one id.")
-        for sender in map(str, senders):
-            if self._known.setdefault(sender, author) != author:
-                raise ConfigError(f"{sender!r} is in both bots and humans.")
+        self.account, self._scope = own.account, own.scope
+        bot_ids, human_ids = _sender_ids("bots", bots), _sender_ids("humans", humans)
+        if both := bot_ids & human_ids:
+            raise ConfigError(f"{min(both)!r} is in both bots and humans.")
+        self._lists = (Senders(bot_ids), Senders(human_ids)) if bot_ids or human_ids else None
 
     @abstractmethod
     def read(self, payload: Fields) -> Iterable[Message]:
@@ -90,8 +94,11 @@ class Channel(ABC):
 
     def events(self, payload: Payload, *, aliases: Iterable[str | int] = ()) -> list[Event]:
         """The events in a payload that may hold several. Raises `PayloadError`."""
-        messages = self.read(Fields.parse(payload, f"{self.name} payload"))
-        return [event for message in messages if (event := self._event(message, aliases))]
+        return [
+            self.event_of(message, aliases)
+            for message in self.messages(payload)
+            if message.author != "human" or message.written_now
+        ]
 
     def event(self, payload: Payload, *, aliases: Iterable[str | int] = ()) -> Event | None:
         """The event in a payload, or None where it is no message. Raises `PayloadError`."""
@@ -103,22 +110,29 @@ class Channel(ABC):
             )
         return events[0] if events else None
 
-    def _event(self, message: Message, aliases: Iterable[str | int]) -> Event | None:
-        author = message.author
-        if self._known and author != "self":
-            listed = (self._known.get(id_) for id_ in (message.sender, *message.other_ids))
-            author = next(filter(None, listed), author)
-        if author == "human" and message.edit:
-            return None  # It must not pass for a person speaking now.
+    def messages(self, payload: Payload, *, strict: bool = True) -> Iterator[Message]:
+        """What `read` finds, with the authors that `bots` and `humans` give.
+
+        If not `strict`, a field that is missing or mistyped is left blank.
+        """
+        for message in self.read(Fields.parse(payload, f"{self.name} payload", strict)):
+            if self._lists and message.author != "self":
+                listed = listed_as((message.sender, *message.other_ids), *self._lists)
+                message = replace(message, author=listed or message.author)
+            yield message
+
+    def event_of(self, message: Message, aliases: Iterable[str | int] = ()) -> Event:
+        """The event for one of `messages`. Raises `PayloadError` for an id that is unusable."""
         try:
             return Event(
                 channel=self.name,
-                account=self._account,
+                account=self.account,
                 scope=f"{self._scope}/{message.subscope}" if message.subscope else self._scope,
                 conversation=message.conversation,
                 sender=message.sender,
                 receiver=self.receiver,
-                author=author,
+                author=message.author,
+                thread=message.thread,
                 message_id=message.message_id,
                 edit=message.edit,
                 sent_at=message.sent_at,
@@ -132,3 +146,30 @@ class Channel(ABC):
 
 def author_of(*, ours: bool, bot: object) -> Author:
     return "self" if ours else "bot" if bot else "human"
+
+
+def listed_as(ids: Sequence[str | None], bots: Senders, humans: Senders) -> Author | None:
+    """What two lists say of a sender with these ids. A whole id outranks a pattern.
+
+    Where both lists match by pattern it is a person, since people are never refused.
+    """
+    for id_ in ids:
+        if humans.names(id_):
+            return "human"
+        if bots.names(id_):
+            return "bot"
+    if any(id_ in humans for id_ in ids):
+        return "human"
+    return "bot" if any(id_ in bots for id_ in ids) else None
+
+
+def _sender_ids(option: str, senders: Iterable[str | int]) -> frozenset[str]:
+    if isinstance(senders, str | int):
+        raise ConfigError(f"{option} must be a list of sender ids, not one id.")
+    ids = frozenset(map(str, senders))
+    if any(map(matches_everyone, ids)):
+        raise ConfigError(
+            f"{option} has a bare *, which would match every sender. "
+            "Give part of the id, as in @bridge_*:example.org."
+        )
+    return ids

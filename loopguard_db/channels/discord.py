@@ -1,8 +1,9 @@
 """Discord: gateway frames and bare messages."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Unpack
 
+from ..errors import ConfigError
 from .base import Channel, Message, Options, author_of
 from .fields import Fields
 
@@ -14,7 +15,11 @@ _PLURALKIT = "466378653216014359"  # It relays people's messages through webhook
 
 
 class Discord(Channel):
-    """A thread is a conversation of its own. Pass its parent in `aliases` to share settings."""
+    """A thread is a conversation of its own. Pass its parent in `aliases` to share settings.
+
+    Each server gives our bot a role with its name, which people and bots often mention in its
+    place. Those in `role_ids` count as mentions of us.
+    """
 
     name = "discord"
 
@@ -23,10 +28,14 @@ class Discord(Channel):
         *,
         user_id: str | int,
         application_id: str | int | None = None,
+        role_ids: Iterable[str | int] = (),
         **options: Unpack[Options],
     ) -> None:
         super().__init__(user_id, **options)
         self._application_id = str(application_id or user_id)
+        if isinstance(role_ids, str | int):
+            raise ConfigError("role_ids must be a list of role ids, not one id.")
+        self._role_ids = {str(role) for role in role_ids}
 
     def read(self, payload: Fields) -> Iterator[Message]:
         framed = "op" in payload or "t" in payload
@@ -64,6 +73,9 @@ class Discord(Channel):
         )
 
     def _mentioned(self, message: Fields) -> bool | None:
+        roles = message.get("mention_roles")
+        if isinstance(roles, list) and any(str(role) in self._role_ids for role in roles):
+            return True
         if "mentions" not in message:
             return None
         return any(user.text("id") == self.receiver for user in message.each("mentions"))

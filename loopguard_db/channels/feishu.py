@@ -44,6 +44,8 @@ class Feishu(Channel):
             ),
             # Not event_id, which can change when the same message is delivered again.
             message_id=message.need("message_id"),
+            # Not root_id, which an ordinary reply has too.
+            thread=message.text("thread_id"),
             sent_at=message.time("create_time", MILLISECOND),
             mentioned=any(
                 (mention.text("id") or mention["id"].text("open_id")) in self._own_ids

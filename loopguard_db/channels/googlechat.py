@@ -2,7 +2,9 @@
 
 from base64 import b64decode
 from collections.abc import Iterator
-from typing import Unpack
+from typing import Any, Unpack
+
+from pydantic.alias_generators import to_camel
 
 from ..errors import ConfigError
 from .base import Channel, Message, Options, author_of
@@ -37,10 +39,16 @@ class GoogleChat(Channel):
                     return
             payload = _unwrap(wrapper)
 
+        chat = payload["chat"]
+        if "appCommandPayload" in chat:
+            yield self._command(chat, chat["appCommandPayload"])
+            return
+        if payload.get("type") == "APP_COMMAND":
+            yield self._command(payload, payload)
+            return
+
         if "chat" in payload:
-            if "messagePayload" not in payload["chat"]:
-                return
-            bodies = [payload["chat"]["messagePayload"]]
+            bodies = [chat["messagePayload"]] if "messagePayload" in chat else []
         elif "type" in payload:
             # A card click holds a message too: the one that the card is on.
             bodies = [payload] if payload.get("type") == "MESSAGE" else []
@@ -50,19 +58,36 @@ class GoogleChat(Channel):
             bodies = [payload]
         else:
             if "/messages/" in (payload.text("name") or "") and "sender" in payload:
-                yield self._message(payload, payload["space"], edit)
+                yield self._message(payload, edit)
             return
         for body in bodies:
-            message = body.object("message")
-            yield self._message(
-                message, body["space"] if "space" in body else message["space"], edit
-            )
+            yield self._message(body.object("message"), edit, body["space"])
 
-    def _message(self, message: Fields, space: Fields, edit: bool | None) -> Message:
+    def _command(self, event: Fields, body: Fields) -> Message:
+        """A command is a person speaking, though only a slash command comes with their message."""
+        user, message = event["user"], body["message"]
+        space = body["space"] if "space" in body else event["space"]
+        if "sender" in message and user.get("name") in (None, message["sender"].get("name")):
+            return self._message(message, False, space)
+        return Message(
+            conversation=space.text("name") or message["space"].need("name"),
+            sender=user.need("name"),
+            author=author_of(ours=False, bot=user.get("type") in _BOT),
+            message_id=None,
+            sent_at=event.time("eventTime"),
+            thread=_thread(message),
+            direct=_direct(space),
+        )
+
+    def _message(self, message: Fields, edit: bool | None, space: Fields | None = None) -> Message:
+        if "type_" in message["sender"]:
+            message = Fields(_with_wire_names(message.raw), message.path, message.strict)
+        if space is None or not space.raw:
+            space = message["space"]
         name, user = message.need("name"), message["sender"]
         sender = user.need("name")
         if user.get("type") not in (*_HUMAN, *_BOT):
-            raise user.fault("type", "HUMAN or BOT")
+            user.fault("type", "HUMAN or BOT")
         if edit is None:
             edit = message.get("lastUpdateTime") not in (None, message.get("createTime"))
         return Message(
@@ -71,6 +96,7 @@ class GoogleChat(Channel):
             author=author_of(ours=sender == self.receiver, bot=user.get("type") in _BOT),
             message_id=name,
             sent_at=message.time("createTime"),
+            thread=_thread(message),
             edit=edit,
             mentioned=any(
                 annotation["userMention"]["user"].get("name") == self.receiver
@@ -87,8 +113,25 @@ def _unwrap(wrapper: Fields) -> Fields:
         try:
             data = b64decode(data, altchars="-_")
         except ValueError:
-            raise wrapper.fault("data", "base64") from None
-    return Fields.parse(data, f"{wrapper.path}.data")
+            wrapper.fault("data", "base64")
+    return Fields.parse(data, f"{wrapper.path}.data", wrapper.strict)
+
+
+def _with_wire_names(value: Any, depth: int = 5) -> Any:
+    """Undo `to_dict()` of Google's Python client, which writes `create_time` and `type_`."""
+    if depth and isinstance(value, list):
+        return [_with_wire_names(item, depth - 1) for item in value]
+    if depth and isinstance(value, dict):
+        return {
+            to_camel(str(key).removesuffix("_")): _with_wire_names(item, depth - 1)
+            for key, item in value.items()
+        }
+    return value
+
+
+def _thread(message: Fields) -> str | None:
+    # Every top-level post has a thread name of its own.
+    return message["thread"].text("name") if message.get("threadReply") else None
 
 
 def _direct(space: Fields) -> bool | None:

@@ -45,7 +45,8 @@ class Matrix(Channel):
         rooms = payload["rooms"]["join"]
         for room_id, room in rooms.raw.items():
             if isinstance(room, dict):
-                for event in Fields(room, f"{rooms.path}.*")["timeline"].each("events"):
+                timeline = Fields(room, f"{rooms.path}.*", rooms.strict)["timeline"]
+                for event in timeline.each("events"):
                     yield from self._read_one(event, room_id)
 
     def _read_one(self, event: Fields, room_id: str | None) -> Iterator[Message]:
@@ -56,9 +57,10 @@ class Matrix(Channel):
         redacted, reaction = not content.raw, relation.get("rel_type") == "m.annotation"
         if redacted or reaction or content.get("msgtype") == "m.server_notice":
             return
-        # The sender writes the relation, so a broken one is no error: it is just not an edit.
+        # The sender writes the relation, so a broken one is no error: it just relates to nothing.
         original = relation.text("event_id") or ""
-        edit = relation.get("rel_type") == "m.replace" and bool(_EVENT_ID.fullmatch(original))
+        related = relation.get("rel_type") if _EVENT_ID.fullmatch(original) else None
+        edit = related == "m.replace"
         if edit and "m.new_content" in content:
             content = content["m.new_content"]
         sender = event.need("sender")
@@ -70,6 +72,7 @@ class Matrix(Channel):
             ),
             message_id=original if edit else event.need("event_id"),
             sent_at=event.time("origin_server_ts", MILLISECOND),
+            thread=original if related == "m.thread" else None,
             edit=edit,
             mentioned=None if event.get("type") == "m.room.encrypted" else self._mentioned(content),
             direct=event.get("is_direct"),

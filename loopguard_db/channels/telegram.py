@@ -57,6 +57,8 @@ class Telegram(Channel):
             message_id=None if message_id == "0" else message_id,
             sent_at=message.time("date", _SECOND),
             edit=kind.startswith("edited_") if kind else "edit_date" in message,
+            automatic=bool(message.get("is_automatic_forward") or message.get("is_from_offline")),
+            thread=_topic(message),
             mentioned=self._mentioned(message),
             direct=chat.get("type") == "private" if "type" in chat else None,
             subscope=message.text("business_connection_id")
@@ -81,6 +83,12 @@ class Telegram(Channel):
                     elif at + username.lower() == self._handle:
                         return True
         return answer
+
+
+def _topic(message: Fields) -> str | None:
+    # An ordinary chain of replies has a message_thread_id too.
+    topic = message.text("message_thread_id") if message.get("is_topic_message") else None
+    return topic or message["direct_messages_topic"].text("topic_id")
 
 
 def _covered(text: str, entity: Fields) -> str:

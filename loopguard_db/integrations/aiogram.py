@@ -6,7 +6,7 @@ from typing import Any, Unpack
 from ..channels import Options, Telegram
 from ..channels.telegram import MESSAGE_UPDATES
 from ..core.events import Event
-from .hook import Guard, Hook, OnTrip, adapters, needs_extra, refuses
+from .hook import Guard, Hook, OnTrip, Reading, adapters, is_person, needs_extra, refuses
 
 with needs_extra("telegram"):
     from aiogram import BaseMiddleware, Bot
@@ -32,18 +32,17 @@ class GuardMiddleware(BaseMiddleware):
         data: dict[str, Any],
     ) -> Any:
         update = event if isinstance(event, Update) else data["event_update"]
-        data["verdict"] = verdict = await self._hook.check(await self._event(update, data["bot"]))
+        data["verdict"] = verdict = await self._hook.check(await self._read(update, data["bot"]))
         return None if refuses(verdict) else await handler(event, data)
 
-    async def _event(self, update: Update, bot: Bot) -> Event | None:
-        payload = update.model_dump(
-            mode="json", by_alias=True, exclude_unset=True, include=set(MESSAGE_UPDATES)
-        )
-        event = self._adapter(user_id=bot.id).event(payload)
-        if event is None or event.author != "bot" or event.mentioned is not None:
+    async def _read(self, update: Update, bot: Bot) -> Reading:
+        payload = update.model_dump(by_alias=True, exclude_unset=True, include=set(MESSAGE_UPDATES))
+        event = self._hook.read(self._adapter(user_id=bot.id), payload)
+        if not isinstance(event, Event) or event.mentioned is not None:
             return event
         # Our username may cost a call to Telegram, so it is fetched only where it decides.
-        policy = self._hook.guard.config.policy(event.channel, event.account, event.conversation)
-        if policy.allow_bots != "mentions":
+        policy = self._hook.policy(event)
+        if policy.allow_bots != "mentions" or is_person(event, policy):
             return event
-        return self._adapter(user_id=bot.id, username=(await bot.me()).username).event(payload)
+        username = (await bot.me()).username
+        return self._hook.read(self._adapter(user_id=bot.id, username=username), payload)

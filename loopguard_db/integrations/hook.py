@@ -1,23 +1,32 @@
-"""What all hooks share: checking an event, alerting on a trip, and passing the verdict on."""
+"""What all hooks share: reading a payload, checking it, and passing the verdict on."""
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from ..blocking import BlockingLoopGuard
-from ..channels import Channel, Options
-from ..core.events import Event, Verdict
-from ..errors import ConfigError, LoopGuardError
+from ..channels import Channel, Message, Options
+from ..channels.base import listed_as
+from ..channels.fields import Payload
+from ..core.events import Event, Reason, Verdict
+from ..core.policy import Policy
+from ..core.senders import Senders
+from ..errors import ConfigError, LoopGuardError, PayloadError
 from ..guard import LoopGuard
 from ..logs import log
 
 C = TypeVar("C", bound=Channel)
 Guard = LoopGuard | BlockingLoopGuard
 OnTrip = Callable[[Event, Verdict], object]
+Reading = Event | Verdict | None
+"""What a payload comes to: an event to check, a verdict that needs no check, or no message."""
+
+UNREAD_PASSES = Verdict(allowed=True, reason=Reason.UNIDENTIFIED)
+UNREAD_REFUSED = Verdict(allowed=False, reason=Reason.UNIDENTIFIED)
 
 
 class MissingExtra(LoopGuardError, ImportError):
@@ -44,18 +53,52 @@ class Hook:
         self._blocking = BlockingLoopGuard._around(self.guard)
         self._on_trip = on_trip
 
-    async def check(self, event: Event | None) -> Verdict | None:
-        if event is None:
-            return None
+    def read(self, adapter: Channel, payload: Payload, aliases: Iterable[str] = ()) -> Reading:
+        """Never raises `PayloadError`: what cannot be read passes, unless it is plainly a bot's."""
+        try:
+            message = next(adapter.messages(payload), None)
+            if message is None:
+                return None
+            if message.written_now or not self._from_person(adapter, message, aliases):
+                return adapter.event_of(message, aliases)
+            return None  # A person's edit must not pass for that person speaking now.
+        except PayloadError as error:
+            verdict = self._unread(adapter, payload, aliases)
+            outcome = "Refusing a bot's message" if refuses(verdict) else "Passing a message"
+            log.warning("%s that cannot be read. %s", outcome, error)
+            return verdict
+
+    def _unread(self, adapter: Channel, payload: Payload, aliases: Iterable[str]) -> Verdict | None:
+        with suppress(PayloadError):
+            for message in adapter.messages(payload, strict=False):
+                if not self._from_person(adapter, message, aliases):
+                    return UNREAD_REFUSED
+                if not message.written_now:
+                    return None
+        return UNREAD_PASSES
+
+    def _from_person(self, adapter: Channel, message: Message, aliases: Iterable[str]) -> bool:
+        config = self.guard.config
+        policy = config.policy(adapter.name, adapter.account, message.conversation, aliases)
+        return is_person(message, policy)
+
+    def policy(self, event: Event) -> Policy:
+        """The settings by which the guard will judge an event."""
+        config = self.guard.config
+        return config.policy(event.channel, event.account, event.conversation, event.aliases)
+
+    async def check(self, event: Reading) -> Verdict | None:
+        if not isinstance(event, Event):
+            return event
         verdict = await self.guard.check(event)
         if verdict.tripped and self._on_trip:
             with _logging_failure():
                 await finish(self._on_trip(event, verdict))
         return verdict
 
-    def check_blocking(self, event: Event | None) -> Verdict | None:
-        if event is None:
-            return None
+    def check_blocking(self, event: Reading) -> Verdict | None:
+        if not isinstance(event, Event):
+            return event
         verdict = self._blocking.check(event)
         if verdict.tripped and self._on_trip:
             with _logging_failure():
@@ -66,8 +109,18 @@ class Hook:
         return verdict
 
 
+def is_person(message: Message | Event, policy: Policy) -> bool:
+    """Whether the guard will take this for a person's, given the config's sender lists."""
+    listed = listed_as([message.sender], Senders(policy.bot_senders), Senders(policy.human_senders))
+    return message.author != "self" and (listed or message.author) == "human"
+
+
 def adapters(kind: Callable[..., C], options: Options) -> Callable[..., C]:
     """Gives the adapter for our own ids, which an SDK knows only once messages arrive."""
+    # A list that is given as a generator would be used up by the first adapter.
+    options = cast(
+        Options, {k: list(v) if isinstance(v, Iterator) else v for k, v in options.items()}
+    )
     kind(user_id="0", **options)  # So that a bad option fails now, and not for every message.
     return lru_cache(maxsize=1024)(partial(kind, **options))
 

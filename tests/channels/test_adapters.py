@@ -1,5 +1,6 @@
 import base64
 import json
+from contextlib import suppress
 from copy import deepcopy
 from datetime import UTC, datetime, timedelta
 
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from loopguard_db import ConfigError, Event, PayloadError
 from loopguard_db.channels import Discord, GoogleChat, Matrix, Slack, Telegram
-from tests.support.payloads import GONE, SAMPLES, read, sample
+from tests.support.payloads import ADAPTERS, GONE, SAMPLES, read, sample
 from tests.support.traffic import one_by_one
 
 DISCORD = "discord_frame_bot_mentions_us"
@@ -21,6 +22,8 @@ FEISHU = "feishu_v2_bot_mentions_us"
 TELEGRAM = "telegram_update_bot_commands_us"
 
 HERON = "@heron:example.org"
+AT_HERON = "<@U09HERON1AA>"
+TOP_LEVEL = {"thread": None}
 BOT, HUMAN, SELF = ({"author": author} for author in ("bot", "human", "self"))
 ADDRESSED, UNADDRESSED = {"mentioned": True}, {"mentioned": False}
 
@@ -36,12 +39,17 @@ def test_every_sample(name):
     assert read(name, json.dumps(sample(name)).encode()) == event
     if event:
         assert event.edit == expected.get("edit", False)
+        assert event.thread == expected.get("thread")
         assert abs(event.sent_at - datetime(2026, 9, 21, 14, 20, tzinfo=UTC)) < timedelta(hours=1)
 
 
 def slack_blocks(*elements):
     section = {"type": "rich_text_section", "elements": list(elements)}
     return {"event/text": "", "event/blocks": [{"type": "rich_text", "elements": [section]}]}
+
+
+def slack_attachment(**attachment):
+    return {"event/text": "", "event/blocks": [], "event/attachments": [attachment]}
 
 
 def legacy_matrix(body, html=None):
@@ -98,6 +106,71 @@ TRAPS = {
     ),
     "our app with a person's token": (SLACK, {"event/app_id": "A09HERON1CC"}, BOT),
     "Slackbot": ("slack_bare_human_dm", {"user": "USLACKBOT"}, BOT),
+    "Slack's own notices": ("slack_bare_human_dm", {"user": "USLACK"}, BOT),
+    "a bot message with no id": (
+        "slack_bot_message_without_user",
+        {"event/bot_id": GONE},
+        BOT | {"sender": "bot_message"},
+    ),
+    "a bot message with only an app id": (
+        "slack_bot_message_without_user",
+        {"event/bot_id": GONE, "event/app_id": "A1"},
+        BOT | {"sender": "A1"},
+    ),
+    "a person typing as the user that we post as": (
+        "slack_bare_human_dm",
+        {"user": "U09HERON1AA"},
+        HUMAN,
+    ),
+    "a mention in an attachment": (SLACK, slack_attachment(text=AT_HERON), ADDRESSED),
+    "a mention above an attachment": (SLACK, slack_attachment(pretext=AT_HERON), ADDRESSED),
+    "a mention in a field": (SLACK, slack_attachment(fields=[{"value": AT_HERON}]), ADDRESSED),
+    "a mention in an attachment's blocks": (
+        SLACK,
+        slack_attachment(
+            blocks=[{"type": "section", "text": {"type": "mrkdwn", "text": AT_HERON}}]
+        ),
+        ADDRESSED,
+    ),
+    "a shared message's mention": (
+        SLACK,
+        slack_attachment(text=AT_HERON, is_share=True),
+        UNADDRESSED,
+    ),
+    "a Slack post that has replies": (SLACK, {"event/thread_ts": "1790000001.000100"}, TOP_LEVEL),
+    "a Slack edit in a thread": (
+        "slack_message_changed",
+        {"event/message/thread_ts": "1790000000.000001"},
+        {"thread": "1790000000.000001"},
+    ),
+    "a Matrix reply": (
+        MATRIX,
+        {"content/m.relates_to": {"m.in_reply_to": {"event_id": "$0"}, "event_id": "$0"}},
+        TOP_LEVEL,
+    ),
+    "a thread of no event": (
+        "matrix_thread_reply",
+        {"content/m.relates_to/event_id": "$" * 600},
+        TOP_LEVEL,
+    ),
+    "an encrypted reply in a thread": (
+        "matrix_encrypted_from_known_bot",
+        {"content/m.relates_to": {"rel_type": "m.thread", "event_id": "$0"}},
+        {"thread": "$0"},
+    ),
+    "a Feishu reply": (FEISHU, {"event/message/root_id": "om_1"}, TOP_LEVEL),
+    "a topic of a channel's direct messages": (
+        TELEGRAM,
+        {"message/direct_messages_topic": {"topic_id": 7}},
+        {"thread": "7"},
+    ),
+    "a post forwarded to the discussion group": (
+        "telegram_anonymous_admin",
+        {"message/is_automatic_forward": True},
+        None,
+    ),
+    "an away message": ("telegram_bare_human_private", {"is_from_offline": True}, None),
+    "a bot's scheduled message": (TELEGRAM, {"message/is_from_offline": True}, BOT),
     "a Slack group DM": ("slack_bare_human_dm", {"channel_type": "mpim"}, {"direct": False}),
     "a labelled mention": (SLACK, {"event/text": "<@U09HERON1AA|heron>"}, ADDRESSED),
     "a longer user id": (SLACK, {"event/text": "<@U09HERON1AAB>"}, UNADDRESSED),
@@ -233,6 +306,12 @@ def test_platform_traps(trap):
         ("discord_incoming_webhook", {"humans": [1500000000000000505]}, HUMAN),
         ("discord_pluralkit_proxy", {"bots": ["466378653216014359"]}, BOT),
         ("discord_own_echo", {"humans": ["1310000000000000101"]}, SELF),
+        (MATRIX, {"bots": ["@ot*:example.*"]}, BOT),
+        (MATRIX, {"bots": ["@ot*:example.org", "@otter.example.ne*"]}, HUMAN),
+        (MATRIX, {"bots": ["@otter:example.net"], "humans": ["@*:example.net"]}, BOT),
+        (MATRIX, {"bots": ["@*:example.net"], "humans": ["@otter:example.net"]}, HUMAN),
+        (MATRIX, {"bots": ["@*:example.net"], "humans": ["@otter:*"]}, HUMAN),
+        (SLACK, {"bots": ["U09OTTER2AA"], "humans": ["B*"]}, BOT),
         (FEISHU, {"account": "Work"}, {"account": "Work", "scope": "work"}),
         (TELEGRAM, {"username": None}, {"mentioned": None}),
         (TELEGRAM, {"user_id": "7700000101:token"}, {"receiver": "7700000101"}),
@@ -275,6 +354,9 @@ def test_an_encrypted_feishu_payload_is_not_taken_for_no_message():
         lambda: Discord(user_id=None),
         lambda: GoogleChat(user_id="users/app"),
         lambda: Matrix(user_id=HERON, bots="@otter:example.net"),
+        lambda: Matrix(user_id=HERON, bots=["*"]),
+        lambda: Matrix(user_id=HERON, humans=[" ** "]),
+        lambda: Discord(user_id=1, role_ids="23"),
         lambda: Telegram(user_id=1, bots=[2], humans=["2"]),
     ],
 )
@@ -301,11 +383,43 @@ def test_a_workspace_events_batch_is_never_silently_lost():
 
 
 @pytest.mark.parametrize("name", [GOOGLE, "googlechat_classic_human_dm"])
-def test_a_message_as_googles_client_writes_it(name):
-    message = chat_v1.Message.from_json(
-        json.dumps(sample(name)["message"]), ignore_unknown_fields=True
-    )
-    assert read(name, chat_v1.Message.to_json(message)) == read(name, sample(name))
+@pytest.mark.parametrize(
+    "changes", [{}, {"message/threadReply": True, "message/lastUpdateTime": "2026-09-22T00:00:00Z"}]
+)
+@pytest.mark.parametrize("write", ["to_json", "to_dict"])
+@pytest.mark.parametrize("numbers", [True, False])
+def test_a_message_as_googles_client_writes_it(name, changes, write, numbers):
+    wire = sample(name, changes)
+    message = chat_v1.Message.from_json(json.dumps(wire["message"]), ignore_unknown_fields=True)
+    for kind, value in [
+        (chat_v1.Message, message),
+        (chat_v1.MessageCreatedEventData, chat_v1.MessageCreatedEventData(message=message)),
+    ]:
+        written = getattr(kind, write)(value, use_integers_for_enums=numbers)
+        assert read(name, written) == read(name, wire)
+
+
+def test_a_google_chat_command_is_a_person_speaking():
+    name = "googlechat_addon_human_in_thread"
+    chat = sample(name)["chat"]
+    body = chat.pop("messagePayload")
+    assert read(name, {"chat": chat | {"appCommandPayload": body}}) == read(name, sample(name))
+
+    # A quick command has no message, and a message action holds someone else's.
+    space = {"space": body["space"]}
+    for payload in (
+        {"chat": chat | {"appCommandPayload": space}},
+        {"chat": chat | {"appCommandPayload": space | {"message": sample(GOOGLE)["message"]}}},
+        {"type": "APP_COMMAND"} | chat | space,
+    ):
+        event = read(name, payload)
+        assert (event.author, event.sender) == ("human", chat["user"]["name"])
+        assert (event.conversation, event.message_id) == (body["space"]["name"], None)
+
+
+def test_only_a_given_discord_role_is_a_mention_of_us():
+    payload = sample(DISCORD, {"d/mentions": [], "d/mention_roles": ["7"]})
+    assert [read(DISCORD, payload, role_ids=[n]).mentioned for n in (7, 8)] == [True, False]
 
 
 def test_whole_matrix_syncs_and_transactions():
@@ -368,5 +482,9 @@ def test_a_damaged_payload_gives_an_event_none_or_our_own_error(name, data):
     try:
         outcome = read(name, holder[0])
     except PayloadError:
+        # Hooks then read it leniently, to see who sent it.
+        case = SAMPLES[name]
+        with suppress(PayloadError):
+            list(ADAPTERS[case["channel"]](**case["me"]).messages(holder[0], strict=False))
         return
     assert outcome is None or isinstance(outcome, Event)

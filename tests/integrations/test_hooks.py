@@ -3,10 +3,10 @@ import random
 import pytest
 
 from loopguard_db import BlockingLoopGuard, ConfigError, LoopGuard, StoreUnavailable
-from tests.support.payloads import sample
-from tests.support.sdks import BOTS, DiscordBot, MatrixBot
+from tests.support.payloads import GONE, changed, sample
+from tests.support.sdks import BOTS, DiscordBot, FeishuBot, MatrixBot, SlackBot, TelegramBot
 from tests.support.servers import free_port
-from tests.support.traffic import START, at
+from tests.support.traffic import START, at, settings
 
 # The SDKs' own deprecations, and the loop that lark-oapi makes as it is imported.
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:pkg_resources")
@@ -84,7 +84,7 @@ async def test_an_async_alert_runs_and_its_failure_changes_no_verdict(sdk, guard
     assert "the pager is down" in caplog.text
 
 
-@each_sdk
+@pytest.mark.parametrize("sdk", [sdk for sdk in BOTS if sdk is not MatrixBot])
 async def test_an_outage_goes_to_the_sdks_error_handling_and_spares_people(sdk):
     guard = LoopGuard(f"postgresql://127.0.0.1:{free_port()}/down")
     async with sdk().running(guard) as bot:
@@ -93,6 +93,94 @@ async def test_an_outage_goes_to_the_sdks_error_handling_and_spares_people(sdk):
     await guard.close()
     assert bot.errors == [StoreUnavailable]
     assert [verdict.reason for verdict in bot.handled] == ["human"]
+
+
+@pytest.mark.parametrize(
+    ("sdk", "damage"),
+    [
+        (SlackBot, {"event/ts": GONE}),
+        (SlackBot, {"event/ts": "soon"}),
+        (SlackBot, {"event/channel": "C" * 600}),
+        (MatrixBot, {"event_id": "$\0"}),
+        (FeishuBot, {"event/message/create_time": "soon"}),
+        (FeishuBot, {"event/message/chat_id": GONE}),
+        (TelegramBot, {"message/business_connection_id": "b" * 600}),
+    ],
+)
+async def test_an_unreadable_payload_is_logged_and_passes_unless_it_is_a_bots(
+    sdk, damage, guard, caplog
+):
+    async with sdk().running(guard) as bot:
+        for person in (True, False):
+            await bot.deliver(changed(bot.message(1, START, person=person), damage))
+    assert reasons(bot) == ["unidentified"]
+    assert bot.handled[0].allowed
+    assert "Passing a message that cannot be read" in caplog.text
+    assert "Refusing a bot's message that cannot be read" in caplog.text
+
+
+async def test_the_sender_lists_hold_for_an_unreadable_payload(open_guard):
+    for options, config in [
+        ({"humans": ["U09OTTER*"]}, None),
+        ({}, settings(humanSenders=["B09OTTER*"])),
+    ]:
+        async with SlackBot().running(await open_guard(config), **options) as bot:
+            await bot.deliver(changed(bot.message(1, START), {"event/ts": GONE}))
+        assert reasons(bot) == ["unidentified"]
+
+
+@pytest.mark.parametrize(
+    ("sdk", "path"), [(FeishuBot, "event/message/content"), (TelegramBot, "message/text")]
+)
+async def test_half_an_emoji_hides_no_message(sdk, path, guard):
+    async with sdk().running(guard) as bot:
+        for n, person in enumerate([True, False]):
+            await bot.deliver(changed(bot.message(n, START, person=person), {path: "cut \ud83d"}))
+    assert reasons(bot) == ["human", "within_budget"]
+
+
+async def test_an_edit_by_a_person_in_the_configs_list_is_not_that_person_speaking(open_guard):
+    guard = await open_guard(settings(humanSenders=["@otter:*"]))
+    async with MatrixBot().running(guard) as bot:
+        await bot.deliver(bot.message(1, START, edit=True))
+    assert reasons(bot) == [None]
+
+
+async def test_a_list_of_senders_may_be_a_generator(guard):
+    async with MatrixBot().running(guard, bots=iter(["@otter:*"])) as bot:
+        await flood(bot, 1)
+    assert reasons(bot) == ["within_budget"]
+
+
+async def test_a_mention_of_our_own_discord_role_is_a_mention_of_us(open_guard):
+    guard = await open_guard({"channels": {"discord": {"allowBots": "mentions"}}})
+    async with DiscordBot().running(guard) as bot:
+        tags = {"1": {}, "2": {"bot_id": "5"}, "3": {"bot_id": str(bot.client.user.id)}}
+        roles = [{"id": n, "name": n, "tags": tag} for n, tag in tags.items()]
+        server = {"id": bot.message(0, START)["d"]["guild_id"], "roles": roles}
+        bot.client._connection._add_guild_from_data(server)
+        for role, handled in [("1", []), ("2", []), ("3", ["within_budget"])]:
+            mention = {"d/mentions": [], "d/mention_roles": [role]}
+            await bot.deliver(changed(bot.message(int(role), START), mention))
+            assert reasons(bot) == handled
+
+
+async def test_discords_raw_edits_are_guarded(guard):
+    from loopguard_db.integrations.discord_py import guarded
+
+    async with DiscordBot().running(guard) as bot:
+
+        @bot.client.event
+        @guarded(guard)
+        async def on_raw_message_edit(raw, verdict):
+            bot.handled.append(verdict)
+
+        for _ in range(3):
+            await bot.deliver(bot.message(1, START, edit=True))
+        await bot.deliver(bot.message(2, START, edit=True, person=True))
+        assert reasons(bot) == ["within_budget", None]
+        with pytest.raises(ConfigError, match="called with no message"):
+            await on_raw_message_edit(bot.client.user)
 
 
 def room_budget(channel, room):

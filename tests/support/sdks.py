@@ -72,6 +72,7 @@ class DiscordBot(Bot):
 
 class SlackBot(Bot):
     channel, room, asynchronous = "slack", "C08RW5N1PLD", False
+    IDS = (("bot_id", "B09HERON1BB"), ("bot_user_id", "U09HERON1AA"), ("bot_token", "xoxb-0"))
 
     def message(self, n, when, *, person=False, edit=False):
         ts = f"{int(when.timestamp())}.{n:06}"
@@ -86,7 +87,8 @@ class SlackBot(Bot):
         return sample("slack_events_api_bot_no_subtype", {"event/subtype": "channel_join"})
 
     @asynccontextmanager
-    async def running(self, guard, **options):
+    async def running(self, guard, ids=IDS, wire=None, **options):
+        """`wire(app, listener)` takes the place of the usual middleware and listener."""
         from slack_bolt import App
         from slack_bolt.async_app import AsyncApp
         from slack_bolt.authorization import AuthorizeResult
@@ -94,8 +96,7 @@ class SlackBot(Bot):
         from loopguard_db.integrations.slack_bolt import GuardMiddleware
 
         def authorize():
-            ids = {"bot_id": "B09HERON1BB", "bot_user_id": "U09HERON1AA", "bot_token": "xoxb-0"}
-            return AuthorizeResult(enterprise_id=None, team_id="T07KQ2M4ZXA", **ids)
+            return AuthorizeResult(enterprise_id=None, team_id="T07KQ2M4ZXA", **dict(ids))
 
         def listener(verdict):
             self.handled.append(verdict)
@@ -112,22 +113,27 @@ class SlackBot(Bot):
 
         kind = AsyncApp if self.asynchronous else App
         self.app = kind(signing_secret="0", authorize=fit(authorize), process_before_response=True)
-        self.app.use(GuardMiddleware(guard, **options))
-        self.app.event("message")(fit(listener))
+        if wire:
+            wire(self.app, fit(listener))
+        else:
+            self.app.use(GuardMiddleware(guard, **options))
+            self.app.event("message")(fit(listener))
         self.app.error(fit(on_error))
         yield self
 
-    async def deliver(self, body):
+    async def deliver(self, body, headers=None):
         from slack_bolt import BoltRequest
         from slack_bolt.async_app import AsyncBoltRequest
 
         errors = len(self.errors)
         if self.asynchronous:
             response = await self.app.async_dispatch(
-                AsyncBoltRequest(body=body, mode="socket_mode")
+                AsyncBoltRequest(body=body, headers=headers, mode="socket_mode")
             )
         else:
-            response = self.app.dispatch(BoltRequest(body=body, mode="socket_mode"))
+            response = self.app.dispatch(
+                BoltRequest(body=body, headers=headers, mode="socket_mode")
+            )
         assert response.status == (500 if len(self.errors) > errors else 200)
 
 
@@ -157,7 +163,7 @@ class MatrixBot(Bot):
 
         from loopguard_db.integrations.matrix_nio import guarded
 
-        @guarded(guard, bots=["@otter:example.net"], **options)
+        @guarded(guard, **{"bots": ["@otter:example.net"]} | options)
         def callback(room, event, verdict):
             self.handled.append(verdict)
 
@@ -167,15 +173,12 @@ class MatrixBot(Bot):
         yield self
         await self.client.close()
 
-    async def deliver(self, event, state=()):
+    async def deliver(self, *events, state=()):
         import nio
 
-        room = {"timeline": {"events": [event]}, "state": {"events": list(state)}}
+        room = {"timeline": {"events": list(events)}, "state": {"events": list(state)}}
         sync = {"next_batch": str(uuid4()), "rooms": {"join": {self.room: room}}}
-        try:
-            await self.client.receive_response(nio.SyncResponse.from_dict(sync))
-        except StoreUnavailable as error:
-            self.errors.append(type(error))
+        await self.client.receive_response(nio.SyncResponse.from_dict(sync))
 
 
 class FeishuBot(Bot):
@@ -214,6 +217,29 @@ class FeishuBot(Bot):
         response = self.dispatcher.do(request)
         if response.status_code != 200:
             self.errors.append(StoreUnavailable if b"Cannot use" in response.content else response)
+
+
+class FeishuSocketBot(FeishuBot):
+    """The same handler behind the SDK's WebSocket client. This object stands for the socket."""
+
+    async def deliver(self, *payloads):
+        import lark_oapi
+        from lark_oapi.ws.pb.pbbp2_pb2 import Frame
+
+        client = lark_oapi.ws.Client("cli_0", "made-up", event_handler=self.dispatcher)
+        client._conn = self
+        headers = {"type": "event", "message_id": "0", "trace_id": "0", "sum": "1", "seq": "0"}
+        for payload in payloads:
+            frame = Frame(
+                SeqID=0, LogID=0, service=0, method=1, payload=json.dumps(payload).encode()
+            )
+            for key, value in headers.items():
+                frame.headers.add(key=key, value=value)
+            await client._handle_message(frame.SerializeToString())
+
+    async def send(self, frame):
+        if b'"code": 500' in frame:
+            self.errors.append(StoreUnavailable)
 
 
 class TelegramBot(Bot):

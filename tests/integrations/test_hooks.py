@@ -146,6 +146,13 @@ async def test_an_edit_by_a_person_in_the_configs_list_is_not_that_person_speaki
     assert reasons(bot) == [None]
 
 
+async def test_an_edit_by_a_bot_that_only_the_config_lists_is_judged(open_guard):
+    guard = await open_guard(settings(botSenders=["@otter:*"]))
+    async with MatrixBot().running(guard, bots=[]) as bot:
+        await bot.deliver(bot.message(1, START, edit=True))
+    assert [verdict is not None for verdict in bot.handled] == [True]
+
+
 async def test_a_list_of_senders_may_be_a_generator(guard):
     async with MatrixBot().running(guard, bots=iter(["@otter:*"])) as bot:
         await flood(bot, 1)

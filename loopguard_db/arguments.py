@@ -3,17 +3,29 @@
 import getpass
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from decimal import Decimal
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+)
 
 from .core.events import Id, Name, describe_faults
+from .core.policy import MAX_AMOUNT
+from .core.text import folded
 from .core.times import LONGEST, MILLISECOND
 from .errors import ConfigError
 
 Count = Annotated[int, Field(ge=1, lt=2**63)]
 # Strict, since a bare 7 would be read as seconds by us and as days by its writer.
 Span = Annotated[timedelta, Field(ge=timedelta(0), le=LONGEST, strict=True)]
+OnError = Literal["raise", "allow", "refuse", "fallback"]
 
 
 class Arguments(BaseModel):
@@ -34,13 +46,13 @@ def checked(kind: type[A], **given: object) -> A:
 class Options(Arguments):
     migrate: bool | None
     timeout: Annotated[float, Field(gt=0, le=86400)]
-    on_error: Literal["raise", "allow", "refuse"]
+    on_error: OnError
     retention: Span
     clock: Callable[[], datetime] | None
 
 
 class Where(Arguments):
-    channel: Id | None = None
+    channel: Annotated[Id, AfterValidator(folded)] | None = None
     scope: Id | None = None
     conversation: Id | None = None
     bot: Id | None = None
@@ -68,16 +80,37 @@ class Signed(Arguments):
 
 
 class Release(Signed):
-    id: Count
+    ids: list[Count]
+
+
+def _trimmed(name: str) -> str:
+    if not name.strip():
+        raise ValueError("it is blank")
+    return name.strip()
+
+
+Typed = Annotated[Name, AfterValidator(_trimmed)]
+"""An id that an operator typed or pasted, perhaps with spaces round it."""
 
 
 class Hold(Signed):
-    channel: Name
-    conversation: Name
-    scope: Name | None
-    pair: tuple[Name, Name] | None
+    channel: Annotated[Typed, AfterValidator(folded)]
+    conversation: Typed
+    scope: Typed | None
+    pair: tuple[Typed, Typed] | None
+    bot: Typed | None
     duration: Annotated[Span, Field(ge=MILLISECOND)] | None
 
 
 class Prune(Arguments):
     history_older_than: Span | None
+
+
+def _number(value: object) -> object:
+    if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
+        raise ValueError(f"it should be a number, not {type(value).__name__}")
+    return value
+
+
+class Amount(Arguments):
+    amount: Annotated[Decimal, BeforeValidator(_number), Field(ge=0, le=MAX_AMOUNT)]

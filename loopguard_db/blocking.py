@@ -1,112 +1,66 @@
-"""The guard for code without an event loop. It runs `LoopGuard` on a loop of its own."""
+"""The guard for code without an event loop. guard.py is the same with `await`."""
 
-import atexit
-from collections.abc import Callable, Coroutine
-from datetime import datetime, timedelta
-from functools import wraps
-from os import PathLike
-from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
-from weakref import WeakSet
+from collections.abc import Callable
+from decimal import Decimal
+from functools import partial, wraps
+from typing import Concatenate, ParamSpec, Self, TypeVar
 
-from .background import background
-from .config import Config, ConfigSource
+from . import runtime
+from .base import BaseGuard
+from .config import ConfigSource
 from .core.events import Event, Verdict
-from .errors import StoreUnavailable
-from .guard import LoopGuard
-from .store.waiters import ThreadWaiter
+from .engine.operations import Operations
+from .engine.waiters import ThreadWaiter
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 def _blocking(
-    method: Callable[Concatenate[LoopGuard, P], Coroutine[Any, Any, T]],
+    method: Callable[Concatenate[Operations, P], T],
 ) -> Callable[Concatenate["BlockingLoopGuard", P], T]:
     def call(self: "BlockingLoopGuard", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return background.run(method(self._guard, *args, **kwargs))
+        return runtime.outside_loop(partial(method, Operations(self.engine), *args, **kwargs))
 
     wraps(method)(call)
     return call
 
 
-class BlockingLoopGuard:
+class BlockingLoopGuard(BaseGuard):
     """`LoopGuard` without `await`. Threads may share one, and then share its commits too."""
 
-    def __init__(
-        self,
-        database: str | PathLike[str],
-        config: ConfigSource = None,
-        *,
-        migrate: bool | None = None,
-        timeout: float = 2.0,
-        on_error: Literal["raise", "allow", "refuse"] = "raise",
-        retention: timedelta = timedelta(days=7),
-        clock: Callable[[], datetime] | None = None,
-    ) -> None:
-        self._guard = LoopGuard(
-            database,
-            config,
-            migrate=migrate,
-            timeout=timeout,
-            on_error=on_error,
-            retention=retention,
-            clock=clock,
-        )
-        _guards.add(self)
-
-    @classmethod
-    def _around(cls, guard: LoopGuard) -> Self:
-        self = cls.__new__(cls)
-        self._guard = guard
-        _guards.add(self)
-        return self
-
-    @property
-    def config(self) -> Config:
-        return self._guard.config
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} on {self._guard._store.database}>"
-
     def __enter__(self) -> Self:
-        background.run(self._guard.__aenter__())
+        self.engine.connected(self.engine.connect(ThreadWaiter()).wait())
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def close(self) -> None:
+        """Finish the checks in flight, store who spoke, and disconnect until the next use."""
+        self.engine.close()
+
     def check(self, event: Event) -> Verdict:
-        """Judge a message. What is decided is committed and flushed before this returns."""
-        guard = self._guard
-        policy, verdict = guard._screen(event)
-        if verdict is not None:
-            if policy.unattended and guard._note_person(event, policy):
-                guard._store.batcher(background.loop()).wake_from_thread()
-            return verdict
-        batcher, answer = guard._store.batcher(background.loop()), ThreadWaiter()
-        try:
-            guard._enqueue(batcher, event, policy, answer)
-            batcher.wake_from_thread()
-            return answer.wait()
-        except StoreUnavailable as error:
-            return guard._without_store(error)
+        """Judge a message, and wait until that is committed. See `LoopGuard.check`."""
+        return self.engine.check_blocking(event)
 
-    close = _blocking(LoopGuard.close)
-    status = _blocking(LoopGuard.status)
-    history = _blocking(LoopGuard.history)
-    pairs = _blocking(LoopGuard.pairs)
-    activity = _blocking(LoopGuard.activity)
-    hold = _blocking(LoopGuard.hold)
-    release = _blocking(LoopGuard.release)
-    prune = _blocking(LoopGuard.prune)
-    doctor = _blocking(LoopGuard.doctor)
+    def charge(self, event: Event, amount: float | Decimal) -> bool:
+        """Add what a reply cost to the event that it answered. See `LoopGuard.charge`."""
+        charge = self.engine.screen_charge(event, amount)
+        if charge is None:
+            return False
+        return self.engine.charged(self.engine.submit(charge, ThreadWaiter()).wait())
 
+    def reload(self, config: ConfigSource = None) -> None:
+        """Read the config again, or a new one. See `LoopGuard.reload`."""
+        self.engine.reload(config)
 
-_guards: WeakSet[BlockingLoopGuard] = WeakSet()
-
-
-@atexit.register
-def _flush_at_exit() -> None:
-    for guard in list(_guards):
-        if guard._guard._store.notes:
-            guard.close()
+    status = _blocking(Operations.status)
+    history = _blocking(Operations.history)
+    pairs = _blocking(Operations.pairs)
+    activity = _blocking(Operations.activity)
+    hold = _blocking(Operations.hold)
+    release = _blocking(Operations.release)
+    release_many = _blocking(Operations.release_many)
+    prune = _blocking(Operations.prune)
+    doctor = _blocking(Operations.doctor)

@@ -8,7 +8,7 @@ from .core.events import Reason
 
 
 class Filter(TypedDict, total=False):
-    """What narrows a report. Ids match exactly, and None matches anything."""
+    """What narrows a report. Ids match exactly, and a channel in any case. None matches all."""
 
     channel: str | None
     scope: str | None
@@ -24,7 +24,7 @@ class Suppression:
     id: int
     channel: str
     scope: str | None
-    conversation: str
+    conversation: str | None
     bot_a: str | None
     bot_b: str | None
     receiver: str | None
@@ -40,6 +40,8 @@ class Suppression:
     released_at: datetime | None
     released_by: str | None
     note: str | None
+    thread: str | None
+    observed: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +57,7 @@ class PairActivity:
     dropped: int
     first_seen: datetime
     last_seen: datetime
+    cost: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +76,7 @@ class Pruned:
 
     events: int = 0
     people: int = 0
+    """The rows that remembered streaks, restarts and when people spoke."""
     cooldowns: int = 0
 
 

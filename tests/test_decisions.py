@@ -37,7 +37,10 @@ async def test_twenty_pass_the_next_trips_and_the_whole_budget_comes_back(guard,
     verdicts = await one_by_one(guard, map(bot, range(22)))
     assert [verdict.remaining for verdict in verdicts] == [*range(19, -1, -1), None, None]
     refusal = {"allowed": False, "suppressed": True, "reason": Reason.PAIR_BUDGET, "until": at(60)}
-    assert verdicts[20:] == [Verdict(**refusal, tripped=True), Verdict(**refusal)]
+    assert verdicts[20:] == [
+        Verdict(**refusal, tripped=True, new_incident=True),
+        Verdict(**refusal),
+    ]
     clock.advance(60)
     assert admitted(await together(guard, [bot()] * 30)) == 20
 

@@ -29,7 +29,7 @@ def test_a_cooldown_outlives_a_killed_gateway(database):
     with gateway(database) as second:
         after = second.ask(message_id=21)
     assert tripped["tripped"]
-    assert after == tripped | {"tripped": False}
+    assert after == tripped | {"tripped": False, "new_incident": False}
 
 
 def test_a_gateway_killed_after_fifteen_events_admits_five_more(database):

@@ -72,7 +72,9 @@ class Machine(RuleBasedStateMachine):
     @initialize(rules=rules)
     def start(self, rules):
         self.rules = rules
-        self.guard = LoopGuard(self.url, settings(**rules), clock=self.clock, timeout=20)
+        self.guard = LoopGuard(
+            self.url, settings(**rules, maxStreak=False), clock=self.clock, timeout=20
+        )
 
     @rule(rules=st.none() | rules)
     def restart(self, rules):

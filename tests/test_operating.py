@@ -145,7 +145,7 @@ async def test_pruning_history_changes_no_budget(guard, clock):
         await trip(guard)
         clock.advance(60)
     await together(guard, [bot()] * 5)
-    assert (await guard.prune(timedelta(0))).cooldowns == 1
+    assert (await guard.prune(timedelta(0))).cooldowns == 2
     assert (await guard.check(bot())).remaining == 14
 
 

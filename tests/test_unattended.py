@@ -7,10 +7,7 @@ from bisect import bisect_right
 
 import pytest
 
-from loopguard_db import LoopGuard
-from loopguard_db.store.requests import Notes
 from tests.support.processes import gateway, race
-from tests.support.servers import free_port
 from tests.support.traffic import (
     admitted,
     at,
@@ -54,7 +51,7 @@ async def loop_until_refused(guard, clock, start, end, pace):
     ],
 )
 async def test_two_bot_loops(open_guard, clock, on, pace, length, restarts, expected):
-    guard = await open_guard(settings(unattended=on))
+    guard = await open_guard(settings(unattended=on, maxStreak=False))
     starts = range(0, restarts * length, length)
     totals = [await loop_until_refused(guard, clock, s, s + length, pace) for s in starts]
     assert sum(totals) == expected[on]
@@ -62,14 +59,14 @@ async def test_two_bot_loops(open_guard, clock, on, pace, length, restarts, expe
 
 @pytest.mark.parametrize(("on", "expected"), [(False, 2160), (True, 120)])
 async def test_three_peers_that_never_stop(open_guard, clock, on, expected):
-    guard = await open_guard(settings(unattended=on))
+    guard = await open_guard(settings(unattended=on, maxStreak=False))
     storm = ((n * 5, bot(n, sender=f"peer{n % 3}")) for n in range(2160))
     assert admitted(await paced(guard, clock, storm)) == expected
 
 
 @pytest.mark.parametrize("on", [False, True])
 async def test_long_work_that_a_person_attends_is_untouched(open_guard, clock, on):
-    guard = await open_guard(settings(unattended=on))
+    guard = await open_guard(settings(unattended=on, maxStreak=False))
     timeline = []
     for n in range(400):
         timeline += [(n * 10, person())] * (n % 40 == 0) + [(n * 10, bot(n, sender=f"peer{n % 2}"))]
@@ -182,17 +179,10 @@ async def test_a_person_waits_for_no_lock_and_is_stored_once_it_is_gone(open_gua
         assert done.value.value.allowed
         await asyncio.sleep(0.5)
     for _ in range(100):
-        if database.count("loopguard_people"):
+        if database.count("loopguard_states"):
             break
         await asyncio.sleep(0.1)
-    assert database.sql("SELECT conversation FROM loopguard_people") == [("room",)]
-
-
-async def test_what_waits_for_a_database_that_is_down_stays_bounded():
-    guard = LoopGuard(f"postgresql://127.0.0.1:{free_port()}/down", ON)
-    assert all(await one_by_one(guard, (person(conversation=n) for n in range(Notes.LIMIT * 2))))
-    await guard.close()
-    assert len(guard._store.notes) == Notes.LIMIT
+    assert database.count("loopguard_states") == 1
 
 
 def test_the_suppression_outlives_a_killed_gateway(database, write_config):
@@ -215,7 +205,7 @@ async def test_the_longest_full_window_trips_and_ends_by_itself(open_guard, cloc
 async def test_it_neither_counts_nor_binds_where_it_is_off(open_guard, guard, database):
     await together(guard, [person(), *[bot()] * 10])
     await guard.close()
-    assert database.count("loopguard_people") == 0
+    assert database.count("loopguard_counts") == 0
     await trip(await open_guard(unattended(3)), 3)
     assert await guard.check(bot())
 

@@ -8,8 +8,8 @@ from typing import ClassVar, TypedDict
 
 from pydantic import ValidationError
 
-from ..core.events import Author, Event, describe_faults
-from ..core.senders import Senders, matches_everyone
+from ..core.events import Event, describe_faults
+from ..core.senders import Author, Senders, matches_everyone
 from ..errors import ConfigError, PayloadError
 from .fields import Fields, Payload
 

@@ -3,6 +3,7 @@
 import inspect
 import os
 import sys
+from collections.abc import Iterator
 from io import BufferedReader
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -13,8 +14,10 @@ from .output import count
 
 if TYPE_CHECKING:
     from ..replay import Replay
-    from .pipe import Parse
+    from .lines import Parse
 
+_CHUNK = 2**16
+_TYPED = click.core.ParameterSource.COMMANDLINE
 _CHANNELS = ["discord", "slack", "matrix", "googlechat", "feishu", "telegram"]
 _OWN_IDS = {
     "user-id": "our user id (all but Feishu)",
@@ -35,7 +38,7 @@ _OWN_IDS = {
 @click.option("--timeout", default=2.0, show_default=True, help="Seconds that a check may take.")
 @click.option(
     "--on-error",
-    type=click.Choice(["raise", "allow", "refuse"]),
+    type=click.Choice(["raise", "allow", "refuse", "fallback"]),
     default="raise",
     help="What a line gets when the database fails. Default: an error.",
 )
@@ -51,7 +54,7 @@ def check(
     file: BufferedReader,
     replay: bool,
     timeout: float,
-    on_error: Literal["raise", "allow", "refuse"],
+    on_error: Literal["raise", "allow", "refuse", "fallback"],
     config: str | None,
     database: str,
     channel: str | None,
@@ -62,30 +65,44 @@ def check(
     Reads FILE, or standard input. Each answer is flushed at once, so that a gateway in any
     language can keep this as a child process.
     """
-    from ..guard import LoopGuard
+    from ..blocking import BlockingLoopGuard
     from ..replay import Replay
+    from .lines import arrivals
     from .pipe import answer_all
 
+    if sys.stdout is None:
+        raise click.ClickException("Cannot write the answers: standard output is closed.")
     parse = _parser(channel, {name: value for name, value in ids.items() if value})
     if replay:
+        if click.get_current_context().get_parameter_source("database") is _TYPED:
+            raise click.UsageError(
+                "--replay judges a log on a scratch database, so it takes no --database. "
+                "To judge the traffic that a database has stored, use the replay command."
+            )
         trial = Replay(config)
         size = None
         if file.seekable():
             start, size = file.tell(), file.seek(0, os.SEEK_END)
             file.seek(start)
         with output.progress("Replaying", size, shown=not sys.stdout.isatty()) as show:
-            bad = answer_all(trial, parse, file, show)
+            bad = answer_all(trial.engine, parse, arrivals(_chunks(file), show))
         _summarise(trial)
     else:
-        guard = LoopGuard(database, config, timeout=timeout, on_error=on_error)
-        bad = answer_all(guard, parse, file, lambda done: None)
+        guard = BlockingLoopGuard(database, config, timeout=timeout, on_error=on_error)
+        bad = answer_all(guard.engine, parse, arrivals(_chunks(file), lambda done: None))
     if bad:
         raise click.ClickException(f"{count(bad, 'line')} could not be judged.")
 
 
+def _chunks(file: BufferedReader) -> Iterator[bytes]:
+    # Past the buffer if there is one: a thread that waits in it would crash Python's exit.
+    read = file.raw.read if hasattr(file, "raw") else file.read
+    return iter(lambda: read(_CHUNK) or b"", b"")
+
+
 def _parser(channel: str | None, ids: dict[str, Any]) -> "Parse":
     from ..channels import Channel, Options
-    from .pipe import parse_event, payload_parser
+    from .lines import parse_event, payload_parser
 
     def flag(name: str) -> str:
         return f"--{name.removesuffix('s').replace('_', '-')}"

@@ -1,122 +1,112 @@
-"""Answers a stream of JSON Lines in order, judging together the lines that arrive together."""
+"""Answers a stream of JSON Lines in order, judging together the lines that arrive together.
 
-import asyncio
-import codecs
+One thread reads lines and submits them, while the main one writes the answers. So a slow reader of
+the answers only makes the input wait, and never eats into a check's timeout.
+"""
+
 import json
-import re
+import os
+import queue
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import fields
 from functools import lru_cache, partial
-from io import BufferedReader, IncrementalNewlineDecoder
-from itertools import chain
 
-from pydantic import TypeAdapter, ValidationError
+import click
 
-from ..background import background
-from ..channels import Channel, Fields
-from ..core.events import Event, Verdict, describe_faults
-from ..errors import PayloadError, StoreUnavailable
-from ..guard import LoopGuard
+from .. import runtime
+from ..core.events import Verdict
+from ..core.requests import Check
+from ..engine import Engine
+from ..engine.queue import MAX_BATCH
+from ..engine.waiters import ThreadWaiter
+from ..errors import ConfigError, PayloadError, StoreUnavailable
+from .lines import Line, Parse, refuse_unreadable
 from .output import iso
 
-MAX_LINE = 2**20
-_CHUNK = 2**16
+Reply = Callable[[], str]
+"""Waits for a line's answer, and gives it as JSON."""
+Submitted = tuple[int, Reply, ThreadWaiter | None]
+"""A line's number, its reply, and what that will wait for, if anything."""
 
-Parse = Callable[[str], list[Event]]
-
-_UNDECODED = re.compile("[\udc80-\udcff]")
-_EVENT = TypeAdapter(Event)
+_BATCHES_AHEAD = 2
 _VERDICT_FIELDS = [field.name for field in fields(Verdict)]
+_LINE_FAULTS = (PayloadError, ConfigError, StoreUnavailable)
 
 
-def parse_event(line: str) -> list[Event]:
-    try:
-        return [_EVENT.validate_json(line)]
-    except ValidationError as error:
-        raise PayloadError(describe_faults(error)) from None
-
-
-def payload_parser(adapter: Channel, room_id: str | None) -> Parse:
-    if room_id is None:
-        return adapter.events
-    return lambda line: adapter.events({"room_id": room_id, **Fields.parse(line, "payload").raw})
-
-
-def answer_all(
-    guard: LoopGuard, parse: Parse, file: BufferedReader, progress: Callable[[int], None]
-) -> int:
+def answer_all(engine: Engine, parse: Parse, arrivals: Iterable[list[str]]) -> int:
     """Answer every line that is not blank, and give the number that got an error."""
-    bad = lines_read = 0
-    background.run(guard.__aenter__())
+    engine.connected(engine.connect(ThreadWaiter()).wait())
+    submitted: queue.Queue[list[Submitted] | None] = queue.Queue(_BATCHES_AHEAD)
+
+    def read() -> None:
+        number = 0
+        try:
+            for lines in arrivals:
+                for start in range(0, len(lines), MAX_BATCH):
+                    some = enumerate(lines[start : start + MAX_BATCH], number + start + 1)
+                    submitted.put([_submit(engine, parse, n, ln) for n, ln in some if ln.strip()])
+                number += len(lines)
+        finally:
+            submitted.put(None)
+
+    reader = runtime.in_thread(read)
     try:
-        for lines in _arrivals(file, progress):
-            bad += background.run(_answer(guard, parse, lines, lines_read + 1))
-            lines_read += len(lines)
+        bad = sum(_answer(batch) for batch in iter(submitted.get, None))
     finally:
-        background.run(guard.close())
+        engine.close()
+    reader.result()
     return bad
 
 
-def _arrivals(file: BufferedReader, progress: Callable[[int], None]) -> Iterator[list[str]]:
-    """The whole lines that can be read without waiting for more."""
-
-    chunks = iter(partial(file.read1, _CHUNK), b"")
-    first = next(chunks, b"")
-    # Undecodable bytes become lone surrogates, which only their own line is refused for.
-    decoder = codecs.getincrementaldecoder(json.detect_encoding(first))("surrogateescape")
-    decode = IncrementalNewlineDecoder(decoder, translate=True).decode
-    rest, done = "", 0
-    for chunk in chain([first], chunks, [b""]):
-        try:
-            *lines, rest = (rest + decode(chunk, final=not chunk)).split("\n")
-        except UnicodeError:
-            raise PayloadError("The input is not text. Save it as UTF-8.") from None
-        rest = rest[: MAX_LINE + 1]  # Enough to refuse it by.
-        if lines:
-            yield lines
-        progress(done := done + len(chunk))
-    if rest:
-        yield [rest]
+def _submit(engine: Engine, parse: Parse, number: int, text: str) -> Submitted:
+    try:
+        refuse_unreadable(text)
+        line = parse(text.removeprefix("\ufeff"))  # Files joined end to end each bring their mark.
+        return number, *_start(engine, line)
+    except _LINE_FAULTS as error:
+        return number, partial(_raise, error), None
 
 
-async def _answer(guard: LoopGuard, parse: Parse, lines: list[str], first: int) -> int:
-    # Tasks start in the order that they are made, so the events are judged in that order too.
-    answers = [
-        (number, asyncio.create_task(_judge(guard, parse, line)))
-        for number, line in enumerate(lines, first)
-        if line.strip()
-    ]
+def _start(engine: Engine, line: Line) -> tuple[Reply, ThreadWaiter | None]:
+    if line.charges:
+        charge = engine.screen_charge(line.events[0], line.amount)
+        if charge is None:
+            return partial(json.dumps, {"charged": False}), None
+        waiter = engine.submit(charge, ThreadWaiter())
+        return lambda: json.dumps({"charged": engine.charged(waiter.wait())}), waiter
+    started = [_start_check(engine, engine.screen(event)) for event in line.events]
+    if len(started) == 1:
+        return started[0]
+    if not started:
+        return partial(json.dumps, None), None
+    return lambda: f"[{', '.join(reply() for reply, _ in started)}]", started[-1][1]
+
+
+def _start_check(engine: Engine, check: Verdict | Check) -> tuple[Reply, ThreadWaiter | None]:
+    if isinstance(check, Verdict):
+        return partial(_as_json, check), None
+    waiter = engine.submit(check, ThreadWaiter())
+    return lambda: _as_json(engine.verdict(check, waiter.wait())), waiter
+
+
+def _raise(error: Exception) -> str:
+    raise error
+
+
+def _answer(batch: list[Submitted]) -> int:
     bad = 0
     ready: list[str] = []
-    try:
-        for number, answer in answers:
-            if ready and not answer.done():
-                _write(ready)
-            try:
-                ready.append(await answer)
-            except (PayloadError, StoreUnavailable) as error:
-                bad += 1
-                ready.append(json.dumps({"line": number, "error": str(error)}))
-        _write(ready)
-    except BaseException:
-        for _, answer in answers:
-            answer.cancel()
-        await asyncio.gather(*(answer for _, answer in answers), return_exceptions=True)
-        raise
+    for number, reply, waiter in batch:
+        if ready and waiter and not waiter.done():
+            _write(ready)
+        try:
+            ready.append(reply())
+        except _LINE_FAULTS as error:
+            bad += 1
+            ready.append(json.dumps({"line": number, "error": str(error)}))
+    _write(ready)
     return bad
-
-
-async def _judge(guard: LoopGuard, parse: Parse, line: str) -> str:
-    if len(line) > MAX_LINE:
-        raise PayloadError(f"A line is limited to {MAX_LINE:,} characters.")
-    if not line.isascii() and _UNDECODED.search(line):
-        raise PayloadError("This line is not UTF-8. Save the input as UTF-8.")
-    events = parse(line.removeprefix("\ufeff"))  # Files joined end to end each bring their mark.
-    if len(events) == 1:
-        return _as_json(await guard.check(events[0]))
-    verdicts = await asyncio.gather(*map(guard.check, events))
-    return f"[{', '.join(map(_as_json, verdicts))}]" if verdicts else "null"
 
 
 @lru_cache(maxsize=1024)
@@ -125,6 +115,11 @@ def _as_json(verdict: Verdict) -> str:
 
 
 def _write(lines: list[str]) -> None:
-    sys.stdout.write("".join(f"{line}\n" for line in lines))
-    sys.stdout.flush()
+    try:
+        sys.stdout.write("".join(f"{line}\n" for line in lines))
+        sys.stdout.flush()
+    except OSError as error:
+        # Or Python would try to flush the same lines again as it exits, and complain again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise click.ClickException(f"Cannot write the answers: {error.strerror}.") from None
     lines.clear()

@@ -111,7 +111,7 @@ def suppression_table(found: Sequence["Suppression"]) -> None:
         [
             [
                 [str(s.id)],
-                [f"{s.channel}/{s.scope or '*'}", s.conversation],
+                [f"{s.channel}/{s.scope or '*'}", s.conversation or "*"],
                 _who(s),
                 _why(s),
                 s.dropped,

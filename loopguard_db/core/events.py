@@ -3,16 +3,15 @@
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated
 
 import pydantic
 from pydantic_core import core_schema
 
+from .senders import Author
 from .text import folded, printable
 
 MAX_ID_LENGTH = 512
-
-Author = Literal["bot", "human", "self"]
 
 
 def _id_schema(min_length: int = 0) -> pydantic.GetPydanticSchema:
@@ -50,6 +49,7 @@ class Event:
     """
 
     channel: Name
+    """The platform, such as "discord". It is trimmed and put in lower case."""
     conversation: Id | None
     sender: Id | None
     receiver: Id | None
@@ -68,6 +68,10 @@ class Event:
     """Other names under which the config may list this conversation."""
 
     def __post_init__(self) -> None:
+        if (channel := folded(self.channel)) != self.channel:
+            if not channel:
+                raise ValueError("channel: Input should not be blank")
+            object.__setattr__(self, "channel", channel)
         if self.scope is None:
             object.__setattr__(self, "scope", folded(self.account))
         if self.message_id is not None and not self.message_id.strip():
@@ -125,7 +129,11 @@ class Verdict:
     duplicate: bool = False
     """This message was judged before."""
     remaining: int | None = None
-    """Events left in the tightest budget; None where nothing was counted."""
+    """Events left in whichever budget has the fewest; None where nothing was counted."""
+    new_incident: bool = False
+    """It tripped a ceiling, or is its conversation's first trip for an hour: the time to alert."""
+    observed: bool = False
+    """It is allowed only because of `observeOnly`, and `reason` says what would have refused it."""
 
     def __bool__(self) -> bool:
         return self.allowed

@@ -5,6 +5,8 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Literal
 
+from .senders import Author, Senders
+
 
 @dataclass(frozen=True, slots=True)
 class Limit:
@@ -27,6 +29,9 @@ STANDARD_UNATTENDED = (Limit(50, 3600), Limit(120, 86400))
 
 MAX_AMOUNT = 10**12
 """The most that one charge, or one limit on cost, may be."""
+
+MILLION = 10**6
+"""Costs are kept as whole millionths, so that they add up exactly."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,15 +58,32 @@ class Policy:
             implied = False if self.unattended else max(100, 5 * self.max_events_per_window)
             object.__setattr__(self, "max_streak", implied)
 
-    @cached_property
-    def unattended_by_length(self) -> tuple[Limit, ...]:
-        """The longest window first."""
-        return tuple(sorted(self.unattended, key=lambda limit: -limit.window_seconds))
+    def author(self, author: Author, sender: str | None) -> Author:
+        """Who wrote a message, once `botSenders` and `humanSenders` have had their say.
 
-    @cached_property
-    def unattended_windows_ms(self) -> tuple[int, ...]:
-        return tuple(limit.window_seconds * 1000 for limit in self.unattended_by_length)
+        A whole id outranks a pattern. In a tie the sender is a person, who is never refused.
+        """
+        if author == "self" or not (self.bot_senders or self.human_senders):
+            return author
+        bots, humans = self._bots_and_humans
+        if sender in humans and (humans.names(sender) or not bots.names(sender)):
+            return "human"
+        return "bot" if sender in bots else author
+
+    def exempts(self, sender: str | None) -> bool:
+        """Whether `exemptSenders` lists this sender."""
+        return bool(self.exempt_senders) and sender in self._exempt
 
     @cached_property
     def longest_window_ms(self) -> int:
-        return max((self.window_seconds * 1000, *self.unattended_windows_ms))
+        """For how long an admitted event may bear on a verdict."""
+        others = [limit.window_seconds for limit in self.unattended + self.ceiling]
+        return 1000 * max([self.window_seconds, *others])
+
+    @cached_property
+    def _bots_and_humans(self) -> tuple[Senders, Senders]:
+        return Senders(self.bot_senders), Senders(self.human_senders)
+
+    @cached_property
+    def _exempt(self) -> Senders:
+        return Senders(self.exempt_senders)

@@ -1,6 +1,9 @@
 """Lists of sender ids, in which a `*` stands for any run of characters."""
 
 from collections.abc import Iterable
+from typing import Literal
+
+Author = Literal["bot", "human", "self"]
 
 
 class Senders:

@@ -4,6 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MILLISECOND = timedelta(milliseconds=1)
+HOUR_MS = 3_600_000
+DAY_MS = 24 * HOUR_MS
 LONGEST = timedelta(days=3650)
 """The limit on any window, cooldown, timed hold or retention."""
 

@@ -10,14 +10,12 @@ from typing import Any, TypeVar, cast
 
 from ..blocking import BlockingLoopGuard
 from ..channels import Channel, Message, Options
-from ..channels.base import listed_as
 from ..channels.fields import Payload
 from ..core.events import Event, Reason, Verdict
 from ..core.policy import Policy
-from ..core.senders import Senders
 from ..errors import ConfigError, LoopGuardError, PayloadError
 from ..guard import LoopGuard
-from ..logs import log
+from ..observe import log
 
 C = TypeVar("C", bound=Channel)
 Guard = LoopGuard | BlockingLoopGuard
@@ -49,8 +47,7 @@ class Hook:
     def __init__(self, guard: Guard, on_trip: OnTrip | None) -> None:
         if not isinstance(guard, Guard):
             raise ConfigError(f"A hook takes a guard first, not a {type(guard).__name__}.")
-        self.guard = guard if isinstance(guard, LoopGuard) else guard._guard
-        self._blocking = BlockingLoopGuard._around(self.guard)
+        self.guard = guard
         self._on_trip = on_trip
 
     def read(self, adapter: Channel, payload: Payload, aliases: Iterable[str] = ()) -> Reading:
@@ -90,7 +87,7 @@ class Hook:
     async def check(self, event: Reading) -> Verdict | None:
         if not isinstance(event, Event):
             return event
-        verdict = await self.guard.check(event)
+        verdict = await self.guard.engine.check(event)
         if verdict.tripped and self._on_trip:
             with _logging_failure():
                 await finish(self._on_trip(event, verdict))
@@ -99,7 +96,7 @@ class Hook:
     def check_blocking(self, event: Reading) -> Verdict | None:
         if not isinstance(event, Event):
             return event
-        verdict = self._blocking.check(event)
+        verdict = self.guard.engine.check_blocking(event)
         if verdict.tripped and self._on_trip:
             with _logging_failure():
                 if inspect.isawaitable(alert := self._on_trip(event, verdict)):
@@ -111,8 +108,7 @@ class Hook:
 
 def is_person(message: Message | Event, policy: Policy) -> bool:
     """Whether the guard will take this for a person's, given the config's sender lists."""
-    listed = listed_as([message.sender], Senders(policy.bot_senders), Senders(policy.human_senders))
-    return message.author != "self" and (listed or message.author) == "human"
+    return policy.author(message.author, message.sender) == "human"
 
 
 def adapters(kind: Callable[..., C], options: Options) -> Callable[..., C]:

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..core.events import Event, Reason, Verdict
 from ..errors import LoopGuardError
-from ..logs import log
+from ..observe import log
 from .hook import Guard, Hook, OnTrip, Reading, finish, is_person, refuses
 
 _NO_WAIT = 0.05

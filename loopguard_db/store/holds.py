@@ -1,25 +1,30 @@
-"""What an operator writes: a hold, and the release of any suppression."""
+"""Placing a hold, and finding the suppressions that an operator names."""
+
+import secrets
+from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from ..arguments import Hold, Release
+from ..arguments import Hold
 from ..core.events import Reason
+from ..core.holds import hold_key
 from ..core.times import FOREVER, MILLISECOND
-from ..errors import LoopGuardError
 from ..records import Suppression
 from .audit import suppression
-from .link import Link
-from .statements import running
-from .tables import cooldowns, room_key
+from .connection import Connection, Row
+from .sql import Dialect, Query
+from .tables import cooldowns
 
 
-async def hold(link: Link, now: int, hold: Hold) -> Suppression:
-    bot_a, bot_b = sorted(hold.pair) if hold.pair else (None, None)
+def place(connection: Connection, now: int, hold: Hold) -> Suppression:
+    bot_a, bot_b = sorted(hold.pair) if hold.pair else (hold.bot, None)
     insert = cooldowns.insert().values(
-        room_key=room_key(hold.channel, hold.conversation),
+        key=secrets.randbits(63),
+        hold_key=hold_key(hold.conversation, bot_a),
         started_ms=now,
         ends_ms=FOREVER if hold.duration is None else now + hold.duration // MILLISECOND,
         dropped=0,
+        observed=0,
         reason=Reason.HELD.value,
         channel=hold.channel,
         scope=hold.scope,
@@ -29,28 +34,14 @@ async def hold(link: Link, now: int, hold: Hold) -> Suppression:
         held_by=hold.by,
         hold_note=hold.note,
     )
-    (row,) = await link.query(insert.returning(cooldowns))
+    (row,) = connection.query(insert.returning(cooldowns))
     return suppression(row)
 
 
-async def find(link: Link, id_: int) -> Suppression:
-    rows = await link.query(sa.select(cooldowns).where(cooldowns.c.id == id_))
-    if not rows:
-        raise LoopGuardError(f"There is no suppression {id_}. `status` lists those that run.")
-    return suppression(rows[0])
+def find(connection: Connection, ids: Sequence[int]) -> dict[int, Row]:
+    """The rows of the suppressions with these ids, by id."""
+    return {row["id"]: row for row in connection.run(_with_ids, ids=list(ids))} if ids else {}
 
 
-async def release(link: Link, now: int, release: Release) -> Suppression:
-    c, id_ = cooldowns.c, release.id
-    # A pair's budget restarted when it tripped; a receiver's restarts now.
-    round_ = sa.case((c.reason == Reason.UNATTENDED_BUDGET.value, c.round + 1), else_=c.round)
-    update = cooldowns.update().where(c.id == id_, running(now))
-    update = update.values(
-        released_ms=now, released_by=release.by, release_note=release.note, round=round_
-    )
-    if rows := await link.query(update.returning(cooldowns)):
-        return suppression(rows[0])
-    over = await find(link, id_)
-    how = "was released" if over.released_at else "ended"
-    when = over.released_at or over.ends_at
-    raise LoopGuardError(f"Suppression {id_} {how} at {when:%Y-%m-%d %H:%M:%S} UTC.")
+def _with_ids(sql: Dialect) -> Query:
+    return sa.select(cooldowns).where(sql.among(cooldowns.c.id, "ids"))

@@ -1,48 +1,56 @@
-"""Postgres, through asyncpg."""
+"""Postgres, through asyncpg. postgres_sql.py has the statements, and explains how races end."""
 
 import asyncio
-import re
 import time
-from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import uuid4
 
 import asyncpg
 import sqlalchemy as sa
 from asyncpg.prepared_stmt import PreparedStatement
 from pydantic_core import from_json, to_json
-from sqlalchemy.dialects import postgresql
-from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
 
-from ..errors import StoreUnavailable
-from .link import (
-    Columns,
-    Compiled,
+from .. import runtime
+from ..core.keys import digest
+from ..core.state import Questions, State
+from . import commit, load
+from .connection import (
+    Commit,
+    Committed,
+    Connection,
+    ConnectionLost,
     Database,
-    Dialect,
-    Link,
-    LinkLost,
     Row,
-    Statement,
-    T,
-    Work,
-    compiled,
     migration_engine,
 )
 from .postgres_address import PostgresAddress
-from .tables import VERSION_TABLE, digest
+from .postgres_sql import (
+    FLUSH,
+    PostgresDialect,
+    commit_statement,
+    delete_statement,
+    load_statement,
+    revision_statement,
+)
+from .sql import Compiled, Statement, compile_now, compiled
+from .tables import cooldowns, counts, events, states
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncConnection
 
+T = TypeVar("T")
+
+LONGEST_QUERY = 300.0
+CANCEL_SECONDS = 0.25
 _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+_RACES = (asyncpg.UniqueViolationError, asyncpg.SerializationError, asyncpg.DeadlockDetectedError)
 
-_JSON_ESCAPE = re.compile(r"\\(u....|.)")
-
-_SETTINGS = (
-    "synchronous_commit = on",
-    # Planning costs more than running, so plans are reused, and the planner is left only indexes.
+# Planning costs more than running, so plans are kept. One that was made while a table was small
+# must still suit it when it has grown, so the planner is left only the indexes.
+_PLANNING = (
     "plan_cache_mode = force_generic_plan",
     "enable_seqscan = off",
     "enable_bitmapscan = off",
@@ -50,49 +58,29 @@ _SETTINGS = (
     "enable_mergejoin = off",
     "jit = off",
 )
-_BEGIN_READING = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off"
-
-
-class PostgresDialect(Dialect):
-    sqlalchemy = PGDialect_asyncpg(paramstyle="numeric_dollar")  # type: ignore[no-untyped-call]
-
-    @staticmethod
-    def clock() -> sa.ColumnElement[int]:
-        # Not now(), which stopped before the wait for the locks.
-        milliseconds = "floor(date_part('epoch', statement_timestamp()) * 1000)::bigint"
-        return sa.literal_column(milliseconds, sa.BigInteger)
-
-    @staticmethod
-    def rows(columns: Columns) -> sa.FromClause:
-        # In the select list, unnest streams. In a FROM clause it would first store each array.
-        return sa.select(
-            *(
-                sa.func.unnest(
-                    sa.cast(sa.bindparam(str(n), "", sa.Text), postgresql.ARRAY(type_)), type_=type_
-                ).label(name)
-                for n, (name, type_) in enumerate({"n": sa.Integer(), **columns}.items())
-            )
-        ).subquery()
-
-    insert = staticmethod(postgresql.insert)
 
 
 class PostgresServer(Database):
     embedded = False
 
     def __init__(self, address: PostgresAddress) -> None:
-        self.name = address.name
+        self.name, self.schema = address.name, address.schema
         self._address = address
 
-    async def connect(self, deadline: float, timeout: float) -> Link:
-        return PostgresLink(self, await self._dial(deadline - time.monotonic()), timeout)
+    def connect(self, allowance: float, patience: float) -> Connection:
+        loop = runtime.Loop()
+        try:
+            return PostgresConnection(self, loop, loop.run(self._dial(allowance)), patience)
+        except BaseException:
+            loop.close()
+            raise
 
     @asynccontextmanager
     async def migrating(self, timeout: float) -> AsyncIterator["AsyncConnection"]:
         engine = migration_engine(
             "postgresql+asyncpg://",
             connect_args={
-                "async_creator_fn": lambda: self._dial(timeout, command_timeout=10 * timeout),
+                "async_creator_fn": lambda: self._dial(timeout),
                 # Behind a pooler, statement names must not be reused.
                 "prepared_statement_cache_size": 0,
                 "prepared_statement_name_func": lambda: f"loopguard_{uuid4().hex}",
@@ -101,28 +89,24 @@ class PostgresServer(Database):
         )
         try:
             async with engine.begin() as connection:
-                await connection.exec_driver_sql(f"SET LOCAL lock_timeout = {_ms(timeout)}")
-                await connection.exec_driver_sql(
-                    f"SELECT pg_advisory_xact_lock({digest('migration')})"
-                )
+                run = connection.exec_driver_sql
+                await run(f"SET LOCAL lock_timeout = {_ms(timeout)}")
+                await run(f"SELECT pg_advisory_xact_lock({digest('migration')})")
+                if self.schema:
+                    await _enter_schema(connection, self.schema)
                 yield connection
         except (sa.exc.DBAPIError, *_FAILURES) as error:
             raise self.unavailable(getattr(error, "orig", error)) from error
 
-    async def _dial(
-        self, timeout: float, command_timeout: float | None = None
-    ) -> "asyncpg.Connection[Any]":
-        timeout = min(timeout, self._address.connect_timeout or timeout)
+    async def _dial(self, seconds: float) -> "asyncpg.Connection[Any]":
+        address = self._address
+        seconds = min(seconds, address.connect_timeout or seconds)
         try:
             connection = await asyncpg.connect(
-                self._address.dsn,
-                ssl=self._address.ssl,
-                timeout=timeout,
-                command_timeout=command_timeout,
-                statement_cache_size=0,
+                address.dsn, ssl=address.ssl, timeout=seconds, statement_cache_size=0
             )
-        except TimeoutError:
-            raise self.unavailable(f"it did not answer within {timeout:.3g} s") from None
+        except TimeoutError as error:
+            raise self.unavailable(f"it did not answer within {seconds:.3g} s") from error
         except (*_FAILURES, ValueError) as error:
             raise self.unavailable(error) from error
         if connection.get_settings().server_encoding not in ("UTF8", "SQL_ASCII"):
@@ -131,145 +115,213 @@ class PostgresServer(Database):
         return connection
 
 
-class _Unprepared(Exception):
-    """A transaction needs this SQL prepared before it can go on."""
+async def _enter_schema(connection: "AsyncConnection", schema: str) -> None:
+    # Even with IF NOT EXISTS, CREATE SCHEMA needs a right that the schema's owner may lack.
+    if not await connection.run_sync(lambda sync: sa.inspect(sync).has_schema(schema)):
+        await connection.execute(sa.schema.CreateSchema(schema))
+    path = sa.func.set_config("search_path", sa.func.quote_ident(schema), True)
+    await connection.execute(sa.select(path))
 
 
-class PostgresLink(Link):
-    dialect = PostgresDialect
-
+class PostgresConnection(Connection):
     def __init__(
-        self, server: PostgresServer, connection: "asyncpg.Connection[Any]", timeout: float
+        self,
+        server: PostgresServer,
+        loop: runtime.Loop,
+        raw: "asyncpg.Connection[Any]",
+        patience: float,
     ) -> None:
-        self._server = server
-        self._connection = connection
-        self._settings = (
-            *_SETTINGS,
-            f"lock_timeout = {_ms(timeout)}",
-            # Half, so that those who wait for a frozen gateway still finish in time.
-            f"idle_in_transaction_session_timeout = {_ms(timeout / 2)}",
-        )
-        self._direct = self._writing = False
-        self._expected: Sequence[Statement] = ()
-        self._prepared: dict[str, PreparedStatement[Any]] = {}
+        self._server, self._loop, self._raw = server, loop, raw
+        self._patience = patience
+        self._direct = False
+        self._prepared: dict[Statement, tuple[Compiled, PreparedStatement[Any]]] = {}
 
-    async def execute(self, statement: Compiled, rows: Sequence[Row]) -> Sequence[Row]:
-        columns = [(*range(len(rows)),), *zip(*rows, strict=True)]
-        arguments = [
-            _array(columns[int(name)]) if name.isdigit() else statement.values[name]
-            for name in statement.names
-        ]
-        if not self._writing:
-            return await self._connection.fetch(statement.sql, *arguments)
-        if statement.sql not in self._prepared:
-            raise _Unprepared(statement.sql)
-        return await self._prepared[statement.sql].fetch(*arguments)
+    def revision(self) -> str | None:
+        async def ask() -> str | None:
+            try:
+                (row,) = await self._fetch_once(self._compiled(revision_statement), {})
+            except asyncpg.UndefinedTableError:
+                return None
+            # A pooler greets us with a process id of its own making. Behind one, each statement
+            # may run on another server connection, so nothing may be left on any of them.
+            self._direct = row["pid"] == self._raw.get_server_pid()
+            return row["revision"]  # type: ignore[no-any-return]
 
-    def expect(self, statements: Sequence[Statement]) -> None:
-        if statements is not self._expected:
-            self._expected = statements
-            raise _Unprepared(
-                *{compiled(s, self.dialect).sql for s in statements} - {*self._prepared}
-            )
+        return self._wait(ask(), max(10, self._patience))
 
-    async def transact(self, work: Work[T], locks: Collection[int] | None, deadline: float) -> T:
-        committing = False
+    def prepare(self) -> None:
+        async def prepare() -> None:
+            await self._prepare(load_statement(load.USUAL_READS))
+            await self._prepare(commit_statement(commit.USUAL_WRITES))
+            # Preparing leaves a transaction open until the next statement, so one must follow.
+            settings = (*_PLANNING, f"lock_timeout = {_ms(self._patience)}") if self._direct else ()
+            await self._raw.execute("".join(f"SET {setting};" for setting in settings) + "SELECT")
+
+        self._wait(prepare(), max(10, self._patience))
+
+    def transact(self, questions: Questions, decide: Callable[[State], Commit]) -> Committed:
+        return self._wait(self._transact(questions, decide))
+
+    async def _transact(self, questions: Questions, decide: Callable[[State], Commit]) -> Committed:
+        asked = load.parameters(questions)
+        reads = _needed(asked, load.USUAL_READS, load.READS)
+        started = time.monotonic()
+        row = await self._fetch_safely(load_statement(reads), asked)
+        loaded = time.monotonic()
+        answers = {name: from_json(row[name]) for name in reads if row[name]}
+        state = load.fill(State(row["now"], started), questions, answers, PostgresDialect)
+
+        terms = decide(state)
+
+        given = commit.parameters(terms.changes)
+        if not given:
+            return Committed()
+        # A turn must span one round trip and the deciding. One that proved too short is doubled.
+        turn = (time.monotonic() - started) * 1.2 * 2 ** min(max(terms.losses - 1, 0), 4) + 0.001
+        given |= {
+            # Rows are locked in one order, so that two commits cannot deadlock.
+            "states": sorted(terms.changes.states, key=itemgetter("key")),
+            "turns": tuple(terms.turns),
+            "turn": turn * 1000,
+            "lead": (loaded - started) * 1000,
+            "deadline": state.now + (time.monotonic() - started + terms.seconds_left) * 1000,
+        }
+        writes = _needed(given, commit.USUAL_WRITES, commit.WRITES)
         try:
-            async with asyncio.timeout(deadline - time.monotonic()):
-                result = await self._attempt(work, locks)
-                committing = not self._connection.is_closed()
-                await self._connection.execute("COMMIT")
-                return result
-        except BaseException as error:
-            lost = self._connection.is_closed() and not committing
-            self.abandon()
-            if isinstance(error, _FAILURES):
-                raise self._explain(error, lost) from error
+            row = await self._fetch(commit_statement(writes), given)
+        except _RACES:
+            return Committed(all_lost=True)
+        return _committed(row, head_start=turn + loaded - started)
+
+    @contextmanager
+    def transaction(self, *, write: bool = False) -> Iterator[None]:
+        if write:
+            begin = f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT {FLUSH}"
+        else:
+            begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+        settings = f"SET LOCAL jit = off; SET LOCAL lock_timeout = {_ms(self._patience)}"
+        self._wait(self._raw.execute(f"{begin}; {settings}"), LONGEST_QUERY)
+        yield
+        self._wait(self._raw.execute("COMMIT"), LONGEST_QUERY)
+
+    def run(self, statement: Statement, **parameters: Any) -> Sequence[Row]:
+        return self._wait(self._fetch_once(self._compiled(statement), parameters), LONGEST_QUERY)
+
+    def query(self, statement: sa.ClauseElement) -> Sequence[Row]:
+        built = compile_now(lambda _: statement, PostgresDialect, self._server.schema)
+        return self._wait(self._fetch_once(built, {}), LONGEST_QUERY)
+
+    def delete(self, statements: tuple[Statement, ...], **parameters: Any) -> list[int]:
+        deleting = self._fetch_safely(delete_statement(statements), parameters)
+        return list(self._wait(deleting, LONGEST_QUERY))
+
+    def warnings(self) -> list[str]:
+        found = []
+        names = ("fsync", "autovacuum", "transaction_read_only")
+        (server,) = self.query(sa.select(*(sa.func.current_setting(n).label(n) for n in names)))
+        if server["transaction_read_only"] == "on":
+            found.append("Checks will fail: the server, or this role on it, is read-only.")
+        elif missing := self._missing_grants():
+            found.append(f"Checks will fail under this role, which lacks {', '.join(missing)}.")
+        if server["fsync"] == "off":
+            found.append("The server runs with fsync off, so a power cut can lose cooldowns.")
+        if server["autovacuum"] == "off":
+            found.append(
+                "The server runs with autovacuum off, so pruned rows are never reclaimed, "
+                "and checks grow slow."
+            )
+        return found
+
+    def _missing_grants(self) -> list[str]:
+        schema = self._server.schema
+        prefix = (
+            f"{PostgresDialect.sqlalchemy.identifier_preparer.quote(schema)}." if schema else ""
+        )
+        needed = {
+            f"{right} on {table.name}": sa.func.has_table_privilege(prefix + table.name, right)
+            for table in (events, cooldowns, states, counts)
+            for right in ("SELECT", "INSERT", "UPDATE", "DELETE")
+            if (table, right) != (cooldowns, "DELETE")
+        }
+        (row,) = self.query(sa.select(*(test.label(grant) for grant, test in needed.items())))
+        return [grant for grant in needed if not row[grant]]
+
+    def interrupt(self) -> None:
+        self._loop.interrupt()
+
+    def close(self) -> None:
+        async def close() -> None:
+            # This also gives the driver a moment to cancel a statement that was interrupted.
+            with suppress(*_FAILURES):
+                async with asyncio.timeout(CANCEL_SECONDS):
+                    await self._raw.close()
+            self._raw.terminate()
+
+        with suppress(asyncio.CancelledError):
+            self._loop.run(close())
+        self._loop.close()
+
+    def _wait(self, work: Coroutine[Any, Any, T], seconds: float | None = None) -> T:
+        try:
+            return self._loop.run(work if seconds is None else asyncio.wait_for(work, seconds))
+        except (TimeoutError, asyncio.CancelledError):
+            raise self._server.unavailable("it was locked, busy or silent for too long") from None
+        except _FAILURES as error:
+            raise self._server.unavailable(error) from error
+
+    def _compiled(self, statement: Statement) -> Compiled:
+        return compiled(statement, PostgresDialect, self._server.schema)
+
+    async def _prepare(self, statement: Statement) -> tuple[Compiled, "PreparedStatement[Any]"]:
+        built = self._compiled(statement)
+        # One with no name is sent again with each call, so it suits any server connection.
+        name = f"loopguard_{len(self._prepared)}" if self._direct else ""
+        prepared = await self._raw.prepare(built.sql, name=name)
+        self._prepared[statement] = built, prepared
+        return built, prepared
+
+    async def _fetch(self, statement: Statement, parameters: Mapping[str, Any]) -> Any:
+        """Run a statement that gives one row, in one round trip once it has been prepared."""
+        built, prepared = self._prepared.get(statement) or await self._prepare(statement)
+        return (await prepared.fetch(*_arguments(built, parameters)))[0]
+
+    async def _fetch_safely(self, statement: Statement, parameters: Mapping[str, Any]) -> Any:
+        """The same, for a statement that it does no harm to run twice."""
+        try:
+            return await self._fetch(statement, parameters)
+        except _FAILURES as error:
+            if self._raw.is_closed() or isinstance(error, asyncpg.OperatorInterventionError):
+                raise self._server.unavailable(error, ConnectionLost) from error
             raise
 
-    async def _attempt(self, work: Work[T], locks: Collection[int] | None) -> T:
-        """Do the work, starting again whenever it meets a statement for the first time.
-
-        No timeout of the server's covers a client that freezes while it prepares a statement, so
-        that must never happen under the locks.
-        """
-        self._writing = locks is not None
-        while True:
-            await self._connection.execute(self._begin(locks))
-            try:
-                return await work(self)
-            except _Unprepared as new:
-                missing = new.args
-            await self._connection.execute("ROLLBACK AND CHAIN")
-            for sql in missing:
-                # One with no name is sent again with each call, so it suits any server connection.
-                name = f"loopguard_{len(self._prepared)}" if self._direct else ""
-                self._prepared[sql] = await self._connection.prepare(sql, name=name)
-            await self._connection.execute("ROLLBACK")
-            self._replan_at = 0  # The settings were rolled back too.
-
-    def _begin(self, locks: Collection[int] | None) -> str:
-        if locks is None:
-            return _BEGIN_READING
-        steps = ["BEGIN ISOLATION LEVEL READ COMMITTED"]
-        if not self._direct:  # Nothing may outlast the transaction, or other clients would get it.
-            steps += (f"SET LOCAL {setting}" for setting in self._settings)
-        elif self._replan_is_due():
-            steps += ("DISCARD PLANS", *(f"SET {setting}" for setting in self._settings))
-        # Sorted, so that two batches cannot deadlock. State is read by later statements, since
-        # under READ COMMITTED a statement sees only what was committed before it began.
-        if len(locks) == 1:  # That is quicker to plan.
-            steps.append(f"SELECT pg_advisory_xact_lock({min(locks)})")
-        elif locks:
-            keys = _array(sorted(locks))
-            steps.append(f"SELECT pg_advisory_xact_lock(unnest('{keys}'::bigint[]))")
-        return ";".join(steps)
-
-    def _explain(self, error: Exception, lost: bool) -> StoreUnavailable:
-        if isinstance(error, TimeoutError):
-            return self._server.unavailable("it was locked, busy or silent for too long")
-        failure = self._server.unavailable(error)
-        return LinkLost(*failure.args) if lost else failure
-
-    async def revision(self) -> str | None:
-        find = f"SELECT to_regclass('{VERSION_TABLE}') IS NOT NULL, pg_backend_pid()"
-        ((exists, pid),) = await self._connection.fetch(find)
-        # A pooler greets us with a process id of its own making. Behind one, the next transaction
-        # may run on another server connection, which would not have our prepared statements.
-        self._direct = pid == self._connection.get_server_pid()
-        if not exists:
-            return None
-        found = await self._connection.fetchval(f"SELECT max(version_num) FROM {VERSION_TABLE}")
-        return None if found is None else str(found)
-
-    async def warnings(self) -> list[str]:
-        risks = {
-            "fsync": "a power cut can lose cooldowns",
-            "autovacuum": "pruned rows are never reclaimed, and checks grow slow",
-        }
-        return [
-            f"The server runs with {setting} off, so {risk}."
-            for setting, risk in risks.items()
-            if await self._connection.fetchval(f"SHOW {setting}") == "off"
-        ]
-
-    async def close(self) -> None:
-        self.abandon()
-        await asyncio.sleep(0)  # The socket is closed by a callback.
-
-    def abandon(self) -> None:
-        with suppress(RuntimeError):  # The loop is closed, but the server has been told.
-            self._connection.terminate()
+    async def _fetch_once(self, statement: Compiled, parameters: Mapping[str, Any]) -> list[Any]:
+        return await self._raw.fetch(statement.sql, *_arguments(statement, parameters))
 
 
-def _array(values: Row) -> str:
-    """An array as text, which asyncpg sends several times faster than it does a list."""
-    if values[0] is None and values.count(None) == len(values):
-        return "{}"  # unnest pads it with NULLs.
-    items = to_json(values).decode()[1:-1]
-    if "\\" in items:  # To Postgres, a backslash only quotes the next character.
-        items = _JSON_ESCAPE.sub(lambda escape: "\\" + from_json(f'"{escape[0]}"'), items)
-    return f"{{{items}}}"
+def _needed(given: Mapping[str, Any], usual: tuple[str, ...], every: Mapping[str, Any]) -> Any:
+    """Either the usual parts of a statement or all of them: only two shapes are ever prepared."""
+    return usual if all(name in usual or name not in given for name in every) else tuple(every)
+
+
+def _arguments(statement: Compiled, given: Mapping[str, Any]) -> list[Any]:
+    values = (given[name] if name in given else statement.values[name] for name in statement.names)
+    return [_as_json(value) if isinstance(value, list) else value for value in values]
+
+
+def _as_json(values: list[Any]) -> Any:
+    """Rows go as JSON, and integers as they are."""
+    return values if values and isinstance(values[0], int) else to_json(values).decode()
+
+
+def _committed(row: Any, head_start: float) -> Committed:
+    """`head_start` is how long before the end of its turn a loser must send its next load."""
+    lost, booked, added = (from_json(row.get(n) or "[]") for n in ("lost", "booked", "cooldowns"))
+    result = Committed({cooldown["key"]: cooldown["id"] for cooldown in added})
+    waits = {turn["key"]: turn["over_in"] / 1000 - head_start for turn in booked if turn["over_in"]}
+    for loser in lost:
+        wait = waits.get(loser["key"], head_start)
+        result.lost[loser["group"]] = max(result.lost.get(loser["group"], 0), wait)
+    return result
 
 
 def _ms(seconds: float) -> int:

@@ -1,18 +1,17 @@
-"""Runs the Alembic history, in a clone or from an installed wheel."""
+"""Connects to a database whose schema is up to date, and runs the Alembic history to make it so."""
 
-import asyncio
 import io
-import os
-import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
+from .. import runtime
 from ..core.text import printable
 from ..errors import SchemaError
-from .link import Database
+from .connection import Connection, Database
 from .tables import REVISIONS, VERSION_TABLE
 
 if TYPE_CHECKING:
@@ -21,12 +20,48 @@ if TYPE_CHECKING:
 LOCK_TIMEOUT = 60.0
 """Seconds that a migration waits for another process's."""
 
-# Alembic keeps its context in module globals, so even separate databases must take turns.
-_alembic = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_alembic.acquire, after_in_parent=_alembic.release, after_in_child=_alembic.release
-    )
+Progress = Callable[[int, int], object]
+"""Is told how many rows a migration has done, and how many there are."""
+
+
+class SchemaBehind(SchemaError):
+    """A migration would put it right."""
+
+
+def connect(
+    database: Database,
+    *,
+    migrate: bool,
+    allowance: float,
+    patience: float,
+    migrating: Callable[[], AbstractContextManager[None]] = nullcontext,
+) -> Connection:
+    """Connect to a schema that is up to date, migrating it first if that is allowed."""
+    try:
+        return _connect(database, allowance, patience)
+    except SchemaBehind as behind:
+        if not migrate:
+            raise SchemaError(*behind.args) from None
+    with migrating():
+        upgrade(database)
+        return _connect(database, allowance, patience)
+
+
+def _connect(database: Database, allowance: float, patience: float) -> Connection:
+    remedy = "Run `loopguard-db migrate` on it, or `alembic upgrade head` in a clone."
+    if not database.exists():
+        raise SchemaBehind(f"There is no database at {database}. {remedy}")
+    connection = database.connect(allowance, patience)
+    try:
+        revision = connection.revision()
+        refuse_newer(database, revision)
+        if revision != REVISIONS[-1]:
+            state = "has no loopguard schema" if revision is None else "has an older schema"
+            raise SchemaBehind(f"{database} {state}. {remedy}")
+    except BaseException:
+        connection.close()
+        raise
+    return connection
 
 
 def refuse_newer(database: Database, revision: str | None) -> None:
@@ -50,17 +85,22 @@ def run_locked(database: Database, migrate: Callable[[sa.Connection], None]) -> 
         async with database.migrating(LOCK_TIMEOUT) as connection:
             await connection.run_sync(checked)
 
-    asyncio.run(run())
+    loop = runtime.Loop()
+    try:
+        loop.run(run())
+    finally:
+        loop.close()
 
 
-def upgrade(database: Database) -> None:
+def upgrade(database: Database, progress: Progress | None = None, to: str = "head") -> None:
     """Bring the schema up to date. It blocks, and needs a thread with no event loop running."""
-    with _alembic:
+    with runtime.migration_lock:
         from alembic import command
 
-        run_locked(
-            database, lambda connection: command.upgrade(_config(connection=connection), "head")
-        )
+        def migrate(connection: sa.Connection) -> None:
+            command.upgrade(_config(connection=connection, progress=progress), to)
+
+        run_locked(database, migrate)
 
 
 def upgrade_sql(database: Database) -> str:
@@ -69,7 +109,7 @@ def upgrade_sql(database: Database) -> str:
 
     config = _config(database=database)
     config.output_buffer = script = io.StringIO()
-    with _alembic:
+    with runtime.migration_lock:
         command.upgrade(config, "head", sql=True)
     return script.getvalue()
 

@@ -1,57 +1,47 @@
-"""SQLite, through aiosqlite."""
+"""SQLite. A batch loads, decides and commits under the write lock, so nobody loses a race."""
 
+import os
 import sqlite3
+import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Collection, Sequence
-from contextlib import asynccontextmanager, suppress
-from functools import cache, partial
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
-from pydantic_core import from_json
-from sqlalchemy.dialects import sqlite
+from pydantic_core import from_json, to_json
 
-from .link import Columns, Compiled, Database, Dialect, Link, Row, T, Work, migration_engine
-from .sqlite_connection import Connection, ForkSafeConnection
+from .. import runtime
+from ..core.state import Questions, State
+from . import commit, load
+from .connection import (
+    Commit,
+    Committed,
+    Connection,
+    ConnectionLost,
+    Database,
+    Row,
+    migration_engine,
+)
+from .sql import Compiled, Statement, compile_now, compiled
+from .sqlite_sql import SQLiteDialect, bound, packed_read, save_states
 from .tables import VERSION_TABLE, metadata
-from .turnstile import Turnstile
+from .write_lock import WriteLock
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncConnection
 
 OLDEST_VERSION = (3, 35)
-_MOST_ROWS = 256
-_NULL = float("nan")
-"""SQLite takes NaN for NULL, and sqlite3 binds it ten times faster than None."""
+ANALYZE_EVERY = 2.0
 _PRAGMAS = (
     "synchronous = FULL",
     "fullfsync = ON",  # A plain fsync does not flush on macOS.
     "temp_store = MEMORY",
     "wal_autocheckpoint = 2000",
+    f"journal_size_limit = {10 * 2**20}",  # Shrinks a WAL that grew while a reader held it up.
 )
-
-
-class SQLiteDialect(Dialect):
-    sqlalchemy = sqlite.dialect()
-
-    @staticmethod
-    def clock() -> sa.ColumnElement[int]:
-        return sa.bindparam("clock", 0, sa.BigInteger)
-
-    @staticmethod
-    def rows(columns: Columns) -> sa.FromClause:
-        named = {"n": sa.Integer(), **columns}
-        fields = ", ".join(f"column{n} AS {name}" for n, name in enumerate(named, 1))
-        values = sa.text(f"SELECT {fields} FROM (VALUES :rows)").bindparams(rows=None)
-        return values.columns(*(sa.column(*column) for column in named.items())).subquery()
-
-    @staticmethod
-    def packed(query: sa.Select[*tuple[Any, ...]]) -> sa.ClauseElement | None:
-        # sqlite3 gives up the GIL for every row, and may wait 5 ms to get it back each time.
-        return sa.select(sa.func.json_group_array(sa.func.json_array(*query.subquery().c)))
-
-    insert = staticmethod(sqlite.insert)
 
 
 class SQLiteFile(Database):
@@ -61,32 +51,35 @@ class SQLiteFile(Database):
         self.path = path
         self.name = str(path)
 
-    async def connect(self, deadline: float, timeout: float) -> Link | None:
+    def exists(self) -> bool:
         try:
-            if not self.path.exists() or self.path.stat().st_size == 0:
-                return None
-            return await SQLiteLink(self, timeout).start()
-        except (sqlite3.Error, OSError) as error:
+            return self.path.exists() and self.path.stat().st_size > 0
+        except OSError as error:
             raise self.unavailable(error) from error
+
+    def connect(self, allowance: float, patience: float) -> Connection:
+        return SQLiteConnection(self, patience)
 
     @asynccontextmanager
     async def migrating(self, timeout: float) -> AsyncIterator["AsyncConnection"]:
+        import aiosqlite
+
         engine = migration_engine(
             "sqlite+aiosqlite://",
-            async_creator=lambda: Connection(partial(self.open, "rwc", timeout)),
+            async_creator=lambda: aiosqlite.Connection(partial(self.open, "rwc", timeout), 1024),
         )
         if not self.path.parent.is_dir():
             raise self.unavailable("its folder does not exist")
-        turnstile = Turnstile(self.path)
+        lock = WriteLock(self.path)
         try:
-            turnstile.enter(time.monotonic() + timeout)
+            lock.acquire(timeout)
             async with engine.begin() as connection:
                 await connection.exec_driver_sql("BEGIN IMMEDIATE")
                 yield connection
         except (sa.exc.DBAPIError, sqlite3.Error, OSError) as error:
             raise self.unavailable(getattr(error, "orig", error)) from error
         finally:
-            turnstile.close()
+            lock.close()
 
     def open(self, mode: str, timeout: float) -> sqlite3.Connection:
         if sqlite3.sqlite_version_info < OLDEST_VERSION:
@@ -114,123 +107,150 @@ class SQLiteFile(Database):
         return connection
 
 
-class SQLiteLink(Link):
-    dialect = SQLiteDialect
+class SQLiteConnection(Connection):
+    """It opens the file when it is first used, and again after a fork has made it hang up."""
 
-    _raw: sqlite3.Connection
-
-    def __init__(self, file: SQLiteFile, timeout: float) -> None:
+    def __init__(self, file: SQLiteFile, patience: float) -> None:
         self._file = file
-        self._turnstile = Turnstile(file.path)
-        self._connection = ForkSafeConnection(
-            partial(file.open, "rw", timeout), self._turnstile.close
-        )
-        self._now = 0
+        self._patience = patience
+        self._lock = WriteLock(file.path)
+        self._in_use = threading.Lock()
+        self._opened: sqlite3.Connection | None = None
+        self._inodes: dict[str, int | None] = {}
+        self._clock = 0
+        self._analyze_at = 0.0
 
-    async def start(self) -> Link:
-        await self._connection
-        return self
+    def revision(self) -> str | None:
+        with self.transaction():
+            if not self._has_table(VERSION_TABLE):
+                return None
+            found: str | None = self._value(f"SELECT max(version_num) FROM {VERSION_TABLE}")
+            return found
 
-    async def execute(self, statement: Compiled, rows: Sequence[Row]) -> Sequence[Row]:
-        if not rows:
-            return self._run(statement, statement.sql, ())
-        # In powers of two, so that each statement has few shapes and all stay prepared.
-        found: list[Row] = []
-        done = 0
-        while done < len(rows):
-            count = min(1 << (len(rows) - done).bit_length() - 1, _MOST_ROWS)
-            sql = _with_rows(statement.sql, count, len(rows[0]))
-            found += self._run(statement, sql, rows[done : done + count])
-            done += count
-        return found
+    def transact(self, questions: Questions, decide: Callable[[State], Commit]) -> Committed:
+        with self.transaction(write=True):
+            self._refresh_statistics()
+            state = State(self._clock, time.monotonic())
+            asked = load.parameters(questions)
+            answers = {name: self._read(name, asked) for name in load.READS if name in asked}
 
-    def _run(self, statement: Compiled, sql: str, rows: Sequence[Row]) -> list[Row]:
-        parameters: list[object] = []
-        for name in statement.names:
-            if name == "rows":
-                parameters += [_NULL if value is None else value for row in rows for value in row]
-            else:
-                parameters.append(self._now if name == "clock" else statement.values[name])
-        found: list[Row] = self._raw.execute(sql, parameters).fetchall()
-        return from_json(found[0][0]) if statement.packed else found
+            changes = decide(load.fill(state, questions, answers, SQLiteDialect)).changes
 
-    async def transact(self, work: Work[T], locks: Collection[int] | None, deadline: float) -> T:
+            given = commit.parameters(changes)
+            if changes.states:
+                rows = [row | {"value": to_json(row["value"]).decode()} for row in changes.states]
+                self.run(save_states, states=rows)
+            written = {n: self.run(w, **given) for n, w in commit.WRITES.items() if n in given}
+        return Committed({row["key"]: row["id"] for row in written.get("cooldowns", ())})
+
+    @contextmanager
+    def transaction(self, *, write: bool = False) -> Iterator[None]:
+        with runtime.no_fork(self):
+            self._in_use.acquire()
         try:
-            return await self._connection.visit(
-                partial(self._transact, work, locks is not None, deadline)
-            )
+            if write:
+                self._lock.acquire(self._patience)
+                self._notice_replacement()
+            # A deferred BEGIN would let two writers read the same count.
+            self._raw.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            self._clock = time.time_ns() // 1_000_000
+            yield
+            self._raw.execute("COMMIT")
         except (sqlite3.Error, OSError) as error:
             raise self._file.unavailable(error) from error
-
-    def _transact(
-        self,
-        work: Work[T],
-        writes: bool,
-        deadline: float,
-        raw: sqlite3.Connection,
-    ) -> T:
-        self._raw = raw
-        try:
-            if writes:
-                self._turnstile.enter(deadline)
-            # A deferred BEGIN would let two writers read the same count.
-            self._raw.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
-            if writes and self._replan_is_due():
-                self._refresh_statistics()
-            self._now = time.time_ns() // 1_000_000
-            result = _finish(work(self))
-            self._raw.execute("COMMIT")
-            return result
-        except BaseException:
-            with suppress(sqlite3.Error):
-                self._raw.rollback()
-            raise
         finally:
-            self._turnstile.leave()
+            if self._opened and self._opened.in_transaction:
+                with suppress(sqlite3.Error):
+                    self._opened.rollback()
+            self._lock.release()
+            self._in_use.release()
+
+    def run(self, statement: Statement, **parameters: Any) -> Sequence[Row]:
+        return self._execute(compiled(statement, SQLiteDialect), parameters)
+
+    def query(self, statement: sa.ClauseElement) -> Sequence[Row]:
+        return self._execute(compile_now(lambda _: statement, SQLiteDialect), {})
+
+    def delete(self, statements: tuple[Statement, ...], **parameters: Any) -> list[int]:
+        deleted = []
+        with self.transaction(write=True):
+            for statement in statements:
+                self.run(statement, **parameters)
+                deleted.append(self._value("SELECT changes()"))
+        return deleted
+
+    def warnings(self) -> list[str]:
+        path, found = self._file.path, []
+        needed = [path, path.parent, *path.parent.glob(f"{path.name}-[ws][ah][lm]")]
+        if unwritable := [p for p in needed if not os.access(p, os.W_OK, effective_ids=True)]:
+            found.append(f"Checks will fail: this user cannot write to {unwritable[0]}.")
+        with self.transaction():
+            if self._value("PRAGMA journal_mode") != "wal":
+                found.append(
+                    "The file is not in WAL mode, so an open query stalls checks. "
+                    "Run PRAGMA journal_mode = WAL on it."
+                )
+        return found
+
+    def hang_up(self) -> None:
+        with self._in_use:
+            opened, self._opened = self._opened, None
+            if opened:
+                opened.close()
+            self._lock.close()
+
+    def close(self) -> None:
+        self.hang_up()
+
+    @property
+    def _raw(self) -> sqlite3.Connection:
+        if self._opened is None:
+            self._opened = self._file.open("rw", self._patience)
+            self._opened.row_factory = sqlite3.Row
+            names = (f"{self._file.path}{suffix}" for suffix in ("", "-wal", "-shm"))
+            self._inodes = {name: _inode(name) for name in names}
+        return self._opened
+
+    def _notice_replacement(self) -> None:
+        """Let go of a file that has been deleted, or has had another put in its place."""
+        path = self._file.name
+        if self._opened is None or _inode(path) == self._inodes[path]:
+            return
+        # The WAL belongs to the old file, and would corrupt the new one.
+        self._opened.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        for name, inode in self._inodes.items():
+            if inode is not None and _inode(name) == inode:
+                Path(name).unlink()
+        raise self._file.unavailable("the file has been replaced", ConnectionLost)
+
+    def _execute(self, statement: Compiled, parameters: Mapping[str, Any]) -> list[Any]:
+        rows = []
+        for sql, arguments in bound(statement, {**parameters, "clock": self._clock}):
+            rows += self._raw.execute(sql, arguments).fetchall()
+        return rows
+
+    def _read(self, name: str, parameters: Mapping[str, Any]) -> list[Any]:
+        parts = self._execute(compiled(packed_read(name), SQLiteDialect), parameters)
+        return [row for (packed,) in parts for row in from_json(packed)]
 
     def _refresh_statistics(self) -> None:
         """With none, SQLite uses every index. If anyone has run ANALYZE, they must stay true."""
-        if self._has_table("sqlite_stat1"):
-            self._raw.execute("PRAGMA analysis_limit = 400")
-            for table in metadata.tables:
-                self._raw.execute(f"ANALYZE {table}")
+        if (now := time.monotonic()) >= self._analyze_at:
+            self._analyze_at = now + ANALYZE_EVERY
+            if self._has_table("sqlite_stat1"):
+                self._raw.execute("PRAGMA analysis_limit = 400")
+                for table in metadata.tables:
+                    self._raw.execute(f"ANALYZE {table}")
 
     def _has_table(self, name: str) -> bool:
-        return bool(
-            self._raw.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [name]).fetchall()
-        )
+        return bool(self._value("SELECT count(*) FROM sqlite_master WHERE name = ?", name))
 
-    async def revision(self) -> str | None:
-        if not self._has_table(VERSION_TABLE):
-            return None
-        row = self._raw.execute(f"SELECT max(version_num) FROM {VERSION_TABLE}").fetchone()
-        return None if row[0] is None else str(row[0])
-
-    async def warnings(self) -> list[str]:
-        if self._raw.execute("PRAGMA journal_mode").fetchone() == ("wal",):
-            return []
-        return [
-            "The file is not in WAL mode, so an open query stalls checks. "
-            "Run PRAGMA journal_mode = WAL on it."
-        ]
-
-    async def close(self) -> None:
-        await self._connection.close()
-
-    def abandon(self) -> None:
-        self._connection.stop()
+    def _value(self, sql: str, *arguments: object) -> Any:
+        return self._raw.execute(sql, arguments).fetchone()[0]
 
 
-@cache
-def _with_rows(sql: str, count: int, width: int) -> str:
-    rows = ", ".join(f"({n}{', ?' * width})" for n in range(count))
-    return sql.replace("(VALUES ?)", f"(VALUES {rows})")
-
-
-def _finish(work: Awaitable[T]) -> T:
-    """Run a coroutine that never suspends, as one that awaits only a `SQLiteLink` does not."""
+def _inode(path: str) -> int | None:
     try:
-        next(work.__await__())
-    except StopIteration as done:
-        return done.value  # type: ignore[no-any-return]
-    raise RuntimeError("A transaction awaited something other than its link.")
+        return os.stat(path).st_ino  # noqa: PTH116
+    except FileNotFoundError:
+        return None

@@ -1,12 +1,10 @@
 """The tables, as the statements know them. docs/schema.md describes every column."""
 
-from hashlib import blake2b
-
 import sqlalchemy as sa
 
 PREFIX = "loopguard_"
 VERSION_TABLE = "loopguard_alembic_version"
-REVISIONS = ("0001",)
+REVISIONS = ("0001", "0002")
 """Every migration, oldest first. Kept here so that opening a database need not import Alembic."""
 
 metadata = sa.MetaData()
@@ -25,26 +23,29 @@ events = sa.Table(
     sa.Column("expires_ms", sa.BigInteger, nullable=False),
     sa.Column("deliveries", sa.BigInteger, nullable=False),
     sa.Column("cooldown_id", sa.BigInteger),
-    sa.Column("pair_lane", sa.BigInteger),
-    sa.Column("pair_ordinal", sa.BigInteger),
-    sa.Column("receiver_key", sa.BigInteger),
-    sa.Column("receiver_lane", sa.BigInteger),
-    sa.Column("receiver_ordinal", sa.BigInteger),
+    sa.Column("round", sa.BigInteger),
     sa.Column("channel", _Text, nullable=False),
     sa.Column("scope", _Text, nullable=False),
     sa.Column("conversation", _Text, nullable=False),
     sa.Column("sender", _Text, nullable=False),
     sa.Column("receiver", _Text, nullable=False),
     sa.Column("message_id", _Text),
+    sa.Column("thread", _Text),
+    sa.Column("account", _Text),
+    sa.Column("aliases", _Text),
+    sa.Column("addressed", sa.SmallInteger, nullable=False),
+    sa.Column("exempt", sa.SmallInteger),
+    # Whole millionths. A double holds them exactly up to 2**53, and no sum of them overflows.
+    sa.Column("cost", sa.Double),
+    sa.Column("charged_after", sa.BigInteger),
+    sa.Column("spoke_ms", sa.BigInteger),
+    sa.Column("thread_spoke_ms", sa.BigInteger),
 )
 
 cooldowns = sa.Table(
     "loopguard_cooldowns",
     metadata,
     sa.Column("id", _RowId, sa.Identity(), primary_key=True),
-    sa.Column("budget_key", sa.BigInteger),
-    sa.Column("round", sa.BigInteger),
-    sa.Column("room_key", sa.BigInteger),
     sa.Column("started_ms", sa.BigInteger, nullable=False),
     sa.Column("ends_ms", sa.BigInteger, nullable=False),
     sa.Column("released_ms", sa.BigInteger),
@@ -54,7 +55,7 @@ cooldowns = sa.Table(
     sa.Column("reason", _Text, nullable=False),
     sa.Column("channel", _Text, nullable=False),
     sa.Column("scope", _Text),
-    sa.Column("conversation", _Text, nullable=False),
+    sa.Column("conversation", _Text),
     sa.Column("bot_a", _Text),
     sa.Column("bot_b", _Text),
     sa.Column("receiver", _Text),
@@ -62,49 +63,54 @@ cooldowns = sa.Table(
     sa.Column("hold_note", _Text),
     sa.Column("released_by", _Text),
     sa.Column("release_note", _Text),
+    sa.Column("key", sa.BigInteger, nullable=False),
+    sa.Column("hold_key", sa.BigInteger),
+    sa.Column("thread", _Text),
+    sa.Column("observed", sa.SmallInteger, nullable=False),
     # Operators type these ids, so one that was pruned must never come back as another's.
     sqlite_autoincrement=True,
 )
 
-people = sa.Table(
-    "loopguard_people",
+states = sa.Table(
+    "loopguard_states",
     metadata,
-    sa.Column("key", sa.BigInteger, primary_key=True, autoincrement=False),
-    sa.Column("spoke_ms", sa.BigInteger, nullable=False),
-    sa.Column("last_event_id", sa.BigInteger, nullable=False),
+    sa.Column("key", _RowId, primary_key=True, autoincrement=False),
+    sa.Column("version", sa.BigInteger, nullable=False),
     sa.Column("expires_ms", sa.BigInteger, nullable=False),
-    sa.Column("channel", _Text, nullable=False),
-    sa.Column("scope", _Text, nullable=False),
-    sa.Column("conversation", _Text, nullable=False),
+    sa.Column("booked_until_ms", sa.Double),
+    sa.Column("value", _Text, nullable=False),
 )
 
+counts = sa.Table(
+    "loopguard_counts",
+    metadata,
+    sa.Column("id", _RowId, sa.Identity(), primary_key=True),
+    sa.Column("key", sa.BigInteger, nullable=False),
+    sa.Column("at_ms", sa.BigInteger, nullable=False),
+    sa.Column("events", sa.BigInteger, nullable=False),
+    sa.Column("cost", sa.Double, nullable=False),
+    sa.Column("expires_ms", sa.BigInteger, nullable=False),
+)
 
-def _index(name: str, table: sa.Table, columns: str, only_with: str | None = None) -> None:
-    where = sa.text(f"{only_with} IS NOT NULL") if only_with else None
+version = sa.Table(VERSION_TABLE, sa.MetaData(), sa.Column("version_num", sa.Text))
+
+
+def _index(name: str, table: sa.Table, columns: str, only: str | None = None) -> None:
+    where = sa.text(only) if only else None
     indexed = (table.c[column] for column in columns.split())
     sa.Index(f"{table.name}_{name}", *indexed, sqlite_where=where, postgresql_where=where)
 
 
 # Each look-up of a check can use exactly one of these, so no statistics can mislead a planner.
-_index("pair", events, "pair_key pair_lane written_ms pair_ordinal", "pair_lane")
-_index("receiver", events, "receiver_key receiver_lane seen_ms receiver_ordinal", "receiver_key")
+_index("pair", events, "pair_key written_ms round", "round IS NOT NULL")
 # The id itself and not a digest: most platforms' ids rise with time, so new entries share a page.
 # One id always fits in a Postgres index entry, though two may not.
-_index("message", events, "message_id pair_key", "message_id")
+_index("message", events, "message_id pair_key", "message_id IS NOT NULL")
 _index("expiry", events, "expires_ms")
-_index("budget", cooldowns, "budget_key round id", "budget_key")
-_index("room", cooldowns, "room_key ends_ms", "room_key")
-_index("expiry", people, "expires_ms")
-
-
-def digest(*ids: str) -> int:
-    """The 64-bit key of some ids. No id holds a NUL, so joining them by NULs is unambiguous."""
-    return int.from_bytes(blake2b("\0".join(ids).encode(), digest_size=8).digest(), signed=True)
-
-
-def room_key(channel: str, conversation: str) -> int:
-    """The key of a conversation in every scope. Whoever changes its state holds its lock."""
-    return digest("room", channel, conversation)
+_index("key", cooldowns, "key")
+_index("hold", cooldowns, "hold_key ends_ms", "hold_key IS NOT NULL AND released_ms IS NULL")
+_index("window", counts, "key at_ms events cost")
+_index("expiry", counts, "expires_ms")
 
 
 def include_name(name: str | None, type_: str, parent_names: object = None) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from ..errors import ConfigError
-from .link import Database
+from .connection import Database
 from .postgres_address import PASSWORD, parse_address
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9]*)(?:\+\w+)?://(.*)", re.DOTALL)

@@ -6,9 +6,9 @@ import time
 from contextlib import closing
 
 import asyncpg
+from loopguard_db.store.requests import Check
 
 from loopguard_db.core.policy import Policy
-from loopguard_db.store.requests import Check
 from loopguard_db.store.tables import events
 
 from .bench import SNOWFLAKE, event

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from loopguard_db.cli.pipe import MAX_LINE
+from loopguard_db.cli.lines import MAX_LINE
 from tests.support.payloads import SAMPLES, sample
 from tests.support.traffic import FIELDS, at, bot, paced, person, unattended
 
@@ -29,6 +29,8 @@ def test_verdicts_come_in_order_across_many_batches(cli, database):
         "tripped",
         "duplicate",
         "remaining",
+        "new_incident",
+        "observed",
     ]
     assert verdicts[-1]["until"].endswith("+00:00")
 

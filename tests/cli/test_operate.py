@@ -117,7 +117,7 @@ async def test_ids_stay_text(cli, database, open_guard):
     (row,) = csv.DictReader(io.StringIO(cli("status", "--csv", database=database).stdout))
     assert (row["bot_a"], row["channel"], row["conversation"]) == (
         "'=cmd()",
-        "' @a",
+        "'@a",
         r"\x1b[2J\n\u202e",
     )
     assert rows(cli, database, "status")[0]["conversation"] == ids["conversation"]

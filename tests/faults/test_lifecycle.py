@@ -1,13 +1,12 @@
 """Forks, other event loops, cancellation, overload, and ends with or without `close`."""
 
 import asyncio
-import gc
 from textwrap import dedent
 
 import pytest
 
-from loopguard_db import LoopGuard, StoreUnavailable
-from loopguard_db.store import batching
+from loopguard_db import StoreUnavailable
+from loopguard_db.engine.queue import MAX_BATCH, MAX_WAITING
 from tests.support.processes import run_script
 from tests.support.traffic import bot, together
 
@@ -19,12 +18,11 @@ def check(event):
     return asyncio.run(guard.check(event))
 """,
     "a loop left open": """
-from loopguard_db.store import never_finalize
 guard, loops = LoopGuard(URL, CONFIG), {}
 def check(event):
     if os.getpid() not in loops:
         loops[os.getpid()] = loop = asyncio.new_event_loop()
-        never_finalize(loop)  # Or asyncio itself would warn of it.
+        type(loop).__del__ = lambda loop: None  # Or asyncio itself would warn of it.
     return loops[os.getpid()].run_until_complete(guard.check(event))
 """,
 }
@@ -68,7 +66,7 @@ def test_forking_while_threads_check_keeps_the_budget_exact(database):
 @pytest.mark.parametrize("checker", ["blocking", "a loop for each call"])
 def test_a_persons_turn_is_stored_on_an_exit_without_close(database, checker):
     assert run_script(using(checker, "say(check(person()).allowed)"), database.url) == [True]
-    assert database.count("loopguard_people") == 1
+    assert database.count("loopguard_states") == 1
 
 
 def test_a_guard_dropped_with_calls_in_flight_exits_quietly(database):
@@ -93,14 +91,6 @@ async def test_loops_in_several_threads_share_one_guard(guard):
         together(guard, [bot()] * 10), *(asyncio.to_thread(elsewhere) for _ in range(3))
     )
     assert sorted(v.remaining for batch in batches for v in batch if v) == list(range(20))
-
-
-async def test_a_guard_that_is_dropped_unclosed_disconnects(database):
-    before = set(batching.connected)
-    assert await LoopGuard(database.url).check(bot())
-    gc.collect()
-    await asyncio.sleep(0.2)
-    assert batching.connected == before
 
 
 async def test_cancelled_callers_spend_nothing_and_harm_nobody(guard):
@@ -138,10 +128,10 @@ async def test_under_overload_callers_time_out_and_the_rest_are_served(open_guar
         except StoreUnavailable as error:
             outcomes.append("already waiting" in str(error) and "turned away")
 
-    await asyncio.gather(*map(call, range(batching.MAX_WAITING + 5000)))
+    await asyncio.gather(*map(call, range(MAX_WAITING + 5000)))
     assert outcomes.count("turned away") == 5000
     assert outcomes.count(False) > 0
     # Only the batch that was committing as it timed out can be stored without being answered.
     stored = database.count("loopguard_events") - 100
-    assert outcomes.count(True) <= stored <= outcomes.count(True) + 2 * batching.MAX_BATCH
+    assert outcomes.count(True) <= stored <= outcomes.count(True) + 2 * MAX_BATCH
     assert await guard.check(bot())

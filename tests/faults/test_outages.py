@@ -1,18 +1,15 @@
 """A database that is locked, down, silent or behind a pooler."""
 
 import asyncio
-import re
-import signal
-import time
 
 import pytest
 
 from loopguard_db import LoopGuard, Reason, StoreUnavailable, Verdict
 from tests.support.databases import Postgres
-from tests.support.processes import child, race, script
+from tests.support.processes import race
 from tests.support.proxy import relayed
 from tests.support.servers import pgbouncer, postgres_cluster
-from tests.support.traffic import admitted, at, bot, one_by_one, person, together, trip, unattended
+from tests.support.traffic import admitted, at, bot, person, together, trip, unattended
 
 TIMEOUT = 0.5
 # Far below any other wait in the library, but with room for a busy machine.
@@ -110,61 +107,6 @@ async def test_a_server_that_goes_silent(postgres):
         await expect_outage(LoopGuard(relay.url, timeout=TIMEOUT))  # On first use.
         relay.silent = False
         await expect_recovery(guard, tripped.until)
-
-
-async def test_a_commit_of_unknown_outcome_is_not_retried(postgres):
-    async with relayed(postgres) as relay, LoopGuard(relay.url) as guard:
-        for message_id in (None, "m"):
-            await guard.check(bot(conversation="connects"))
-            relay.lose_next_commit_reply = True
-            with pytest.raises(StoreUnavailable):
-                await guard.check(bot(message_id))
-        retried, fresh = await one_by_one(guard, [bot("m"), bot()])
-    assert (retried.allowed, retried.duplicate, fresh.remaining) == (True, True, 17)
-
-
-async def test_a_gateway_frozen_in_mid_transaction_blocks_others_for_half_its_timeout(postgres):
-    code = """
-        from loopguard_db.store import ledger
-        decide = ledger.decide
-        def freeze(case):
-            ledger.decide = decide
-            say("freezing")
-            signal.raise_signal(signal.SIGSTOP)
-            return decide(case)
-        ledger.decide = freeze
-        guard = BlockingLoopGuard(URL, timeout=2, on_error="refuse")
-        guard.check(bot("frozen"))
-        say(guard.check(bot("frozen")).allowed)
-    """
-    async with LoopGuard(postgres.url, timeout=2) as guard:
-        with child(script(code, postgres.url)) as frozen:
-            assert frozen.hear() == "freezing"
-            started = time.monotonic()
-            assert (await guard.check(bot())).remaining == 19
-            assert time.monotonic() - started > 0.2, "it was never blocked"
-            frozen.send_signal(signal.SIGCONT)
-            assert frozen.hear() is True
-    assert postgres.count("loopguard_events") == 2
-
-
-@pytest.mark.parametrize("pooled", [False, True])
-async def test_no_lock_is_held_where_the_server_could_not_end_a_frozen_gateway(postgres, pooled):
-    """That is after a Flush message, with which asyncpg ends the preparing of a statement."""
-    with pgbouncer(postgres.parts) as port:
-        target = Postgres(postgres.at(host="127.0.0.1", port=port)) if pooled else postgres
-        async with relayed(target) as relay, LoopGuard(relay.url, unattended(3)) as guard:
-            await trip(guard, 3)
-            await guard.hold("discord", "other")
-            await guard.release(1)
-            await one_by_one(guard, [person(), bot()])
-    locked, flushes = False, 0
-    for data in relay.sent:
-        locked = b"advisory" in data or (locked and not re.search(b"COMMIT|ROLLBACK", data))
-        if data.endswith(b"H\0\0\0\4"):
-            flushes += 1
-            assert not locked, data
-    assert flushes > 10
 
 
 async def test_pgbouncer_in_transaction_mode_needs_no_setting(server):

@@ -97,7 +97,7 @@ class Postgres(Database):
             await connection.close()
 
     def locked(self):
-        return self.transaction("BEGIN", "LOCK loopguard_events, loopguard_people")
+        return self.transaction("BEGIN", "LOCK loopguard_events, loopguard_states")
 
     @contextmanager
     def new_database(self, options=""):

@@ -7,6 +7,7 @@ from .traffic import at, bot, paced, person
 HOUR = 3600
 CONFIG = {
     "channels": {
+        "discord": {"botLoopProtection": {"maxStreak": False}},
         "slack": {"botLoopProtection": {"unattended": True, "exemptSenders": ["alerts"]}},
         "matrix": {"allowBots": True},
     }

@@ -7,43 +7,58 @@ a waiting one wakes, so that the waiter starves.
 
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import lock_descriptor, unlock_descriptor
 
 
-class Turnstile:
-    """Two locks: `-lock` is held while writing, and `-next` by whoever writes next.
+class WriteLock:
+    """Two lock files: `-lock` is held while writing, and `-next` by whoever writes next.
 
     A writer that has just left must pass `-next` too, so it cannot overtake the one who waits.
     The operating system frees both when their holder dies.
     """
 
     def __init__(self, database: Path) -> None:
-        self._paths = (f"{database}-next", f"{database}-lock")
+        self._database = database
         self._files: list[int] = []
-        self._inside = False
+        self._held = False
 
-    def enter(self, deadline: float) -> None:
-        for path in self._paths[len(self._files) :]:
-            self._files.append(os.open(path, os.O_RDONLY | os.O_CREAT, 0o666))
+    def acquire(self, seconds: float) -> None:
+        """Raises `TimeoutError` if it takes longer than that."""
+        for suffix in ("next", "lock")[len(self._files) :]:
+            self._files.append(
+                os.open(f"{self._database}-{suffix}", os.O_RDONLY | os.O_CREAT, 0o666)
+            )
+            self._share(self._files[-1])
         queue, lock = self._files
+        deadline = time.monotonic() + seconds
         _take(queue, deadline, 0.001)
         try:
             _take(lock, deadline, 0.0001)
-            self._inside = True
+            self._held = True
         finally:
             unlock_descriptor(queue)
 
-    def leave(self) -> None:
-        if self._inside:
-            self._inside = False
+    def release(self) -> None:
+        if self._held:
+            self._held = False
             unlock_descriptor(self._files[1])
 
     def close(self) -> None:
-        self.leave()
+        self.release()
         while self._files:
+            self._share(self._files[-1])  # The database may not have existed until now.
             os.close(self._files.pop())
+
+    def _share(self, file: int) -> None:
+        """Give a lock file the database's permissions, group and owner, as far as this user may."""
+        with suppress(OSError, AttributeError):  # Windows has no such calls.
+            database = self._database.stat()
+            os.fchmod(file, database.st_mode & 0o666)
+            os.fchown(file, -1, database.st_gid)
+            os.fchown(file, database.st_uid, -1)
 
 
 def _take(file: int, deadline: float, pause: float) -> None:

@@ -1,0 +1,65 @@
+"""What a person's message does: it restarts the budgets that count how long nobody has spoken."""
+
+from .budgets import Budget, Streak, Unattended
+from .draft import NOTHING, Draft
+from .keys import Ids, Keys, keys_of
+from .requests import Person
+from .state import EventRow
+
+IN_CONVERSATION = "person"
+IN_THREAD = "person in thread"
+"""The entries that say when a person last spoke. The top level counts as one more thread."""
+
+
+def hear(draft: Draft, person: Person) -> None:
+    """Nothing is stored where no bot has been heard, unless `unattended` is on."""
+    keys, spoke = keys_of(person.ids), person.spoke(draft.state.now, draft.state.moment)
+    if not (draft.exists(keys.conversation) or person.policy.unattended):
+        return
+    if _is_news(draft, person, spoke, keys.conversation, IN_CONVERSATION):
+        spoke_in_conversation(draft, person.ids, spoke)
+    if draft.exists(keys.thread) and _is_news(draft, person, spoke, keys.thread, IN_THREAD):
+        spoke_in_thread(draft, person.ids, spoke)
+
+
+def spoke_in_conversation(draft: Draft, ids: Ids, spoke: int) -> None:
+    _restart(draft, ids, spoke, Unattended, keys_of(ids).conversation, IN_CONVERSATION)
+
+
+def spoke_in_thread(draft: Draft, ids: Ids, spoke: int) -> None:
+    _restart(draft, ids, spoke, Streak, keys_of(ids).thread, IN_THREAD)
+
+
+def log_on_event(draft: Draft, keys: Keys, row: EventRow) -> None:
+    """Have the first event after a person's message say so, for the sake of replays."""
+    value = draft.read(keys.conversation)
+    if IN_CONVERSATION in value and value[IN_CONVERSATION].get("unlogged"):
+        row["spoke_ms"] = _logged(draft, keys.conversation, IN_CONVERSATION)
+    if keys.thread != keys.conversation:
+        value = draft.read(keys.thread)
+    if IN_THREAD in value and value[IN_THREAD].get("unlogged"):
+        row["thread_spoke_ms"] = _logged(draft, keys.thread, IN_THREAD)
+
+
+def _is_news(draft: Draft, person: Person, spoke: int, row: int, name: str) -> bool:
+    """An older message changes nothing, and nor does the same one delivered again."""
+    before = draft.read(row).get(name, NOTHING).get("at")
+    if before is None or before > draft.now:  # The clock has stepped back since.
+        return True
+    return spoke > before or spoke == before != person.sent
+
+
+def _restart(draft: Draft, ids: Ids, spoke: int, kind: type[Budget], row: int, name: str) -> None:
+    value = draft.edit(row, draft.keep_until)
+    value[name] = {"at": spoke, "unlogged": True}
+    for entry_name, entry in list(value.items()):
+        reason, _, receiver = entry_name.partition(":")
+        if reason == kind.reason:
+            budget = kind(ids._replace(receiver=receiver))
+            value[entry_name] = budget.person_spoke(draft, entry, spoke)
+
+
+def _logged(draft: Draft, row: int, name: str) -> int:
+    value = draft.edit(row)
+    value[name] = {"at": value[name]["at"]}
+    return value[name]["at"]

@@ -1,0 +1,323 @@
+"""The decision. `screen` settles what needs no state; for the rest, `ask` and then `decide`."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from . import people, verdicts
+from .budgets import KINDS, Budget, Ceiling, Spent, budgets_of
+from .draft import NOTHING, Draft
+from .events import Event, Reason, Verdict
+from .holds import hold_keys
+from .keys import keys_of
+from .policy import Policy
+from .requests import Charge, Check, Person, Release, Request
+from .state import Changes, Cooldown, Entry, EventRow, MessageName, Questions, Since, State
+from .times import DAY_MS, FOREVER, HOUR_MS
+
+MAX_DELIVERIES = 10
+REDELIVERY_MS = 600_000
+INCIDENT_MS = HOUR_MS
+UNCOUNTED = -1
+"""The round of an admitted event that counts in no window."""
+
+
+def screen(event: Event, policy: Policy) -> Verdict | None:
+    """Give the verdicts that need no state, or None where the event must go on to `decide`."""
+    from_us = event.sender and event.sender == event.receiver
+    author = event.author if from_us else policy.author(event.author, event.sender)
+    if author == "human":
+        return verdicts.HUMAN
+    if author == "self" or from_us:
+        return verdicts.OWN_MESSAGE
+    if policy.allow_bots is False:
+        return verdicts.BOTS_NOT_ALLOWED
+    if policy.allow_bots == "mentions" and not (event.mentioned or event.direct):
+        return verdicts.NOT_MENTIONED
+    if not policy.enabled:
+        return verdicts.DISABLED
+    if not (event.scope and event.conversation and event.sender and event.receiver):
+        return verdicts.UNIDENTIFIED
+    return None
+
+
+class Trip(NamedTuple):
+    """The outcome of a check that started a cooldown."""
+
+    verdict: Verdict
+    key: int
+    """Names the cooldown's row, which has no id until it is stored."""
+    id: int | None = None
+
+
+Outcome = Verdict | Trip | bool | None
+"""A check gives a verdict or a trip, a charge whether it found its event, and the rest None."""
+
+
+@dataclass(slots=True)
+class Decision:
+    outcomes: list[Outcome]
+    groups: list[int]
+    """For each request, the group whose changes must be stored for its outcome to stand."""
+    changes: Changes
+    unanswered: set[Since]
+    """If there are any, nothing else here stands. Ask these too, and decide again."""
+
+
+def ask(requests: Sequence[Request]) -> Questions:
+    """What `decide` needs to know about these requests."""
+    clocks = [request.clock for request in requests if request.clock is not None]
+    questions = Questions(min(clocks, default=None), max(clocks, default=None))
+    states = questions.states
+    for request in requests:
+        ids, keys = request.ids, keys_of(request.ids)
+        states.add(keys.conversation)
+        states.add(keys.thread)
+        if isinstance(request, Check):
+            states.add(keys.incident)
+            questions.holds.update(hold_keys(ids, request.event.aliases))
+            if request.event.message_id is not None:
+                questions.messages.add(MessageName(keys.pair, ids.sender, request.event.message_id))
+            for budget in budgets_of(ids, request.policy):
+                states.add(budget.row)
+                budget.ask(questions, request)
+        elif isinstance(request, Charge | Release):
+            states.add(Ceiling(ids).row)
+            if isinstance(request, Charge):
+                questions.messages.add(MessageName(keys.pair, ids.sender, request.message_id))
+    return questions
+
+
+def decide(requests: Sequence[Request], state: State, retention_ms: int) -> Decision:
+    """Decide the requests in order, just as if each had a transaction to itself.
+
+    It changes nothing that it is given, so it can be run again after a lost race.
+    """
+    draft, groups = Draft(state, retention_ms), _groups(requests)
+    outcomes: list[Outcome] = []
+    for request, draft.group in zip(requests, groups, strict=True):
+        outcomes.append(apply(draft, request))
+    return Decision(outcomes, groups, draft.changes, draft.unanswered)
+
+
+def apply(draft: Draft, request: Request) -> Outcome:
+    """Decide one request, and leave the draft as the next one must find it."""
+    draft.now = draft.keep_until = draft.state.now if request.clock is None else request.clock
+    if isinstance(request, (Check, Person, Charge)):
+        draft.keep_until += max(draft.retention_ms, request.policy.longest_window_ms)
+    if isinstance(request, Check):
+        return _check(draft, request)
+    if isinstance(request, Charge):
+        return _charge(draft, request)
+    if isinstance(request, Person):
+        people.hear(draft, request)
+    elif isinstance(request, Release):
+        _release(draft, request)
+    else:
+        draft.edit(keys_of(request.ids).conversation)
+    return None
+
+
+def _groups(requests: Sequence[Request]) -> list[int]:
+    """Number the requests so that those which may bear on each other are stored together.
+
+    That is those of one conversation or, since a ceiling spans conversations, of one channel.
+    """
+    wide = any(
+        isinstance(r, Release) or (isinstance(r, (Check, Charge)) and r.policy.ceiling)
+        for r in requests
+    )
+    numbers: dict[tuple[str, str], int] = {}
+    return [
+        numbers.setdefault((r.ids.channel, "" if wide else r.ids.conversation), len(numbers))
+        for r in requests
+    ]
+
+
+class _Running(NamedTuple):
+    """A cooldown or a hold that binds a message."""
+
+    reason: Reason
+    key: int
+    ends: int
+
+
+def _check(draft: Draft, check: Check) -> Verdict | Trip:
+    ids, policy, message_id = check.ids, check.policy, check.event.message_id
+    exempt = policy.exempts(ids.sender)
+    budgets = () if exempt else budgets_of(ids, policy)
+    entries = [draft.read(budget.row).get(budget.name, NOTHING) for budget in budgets]
+    running = _running(draft, check, budgets, entries)
+
+    outcome: Verdict | Trip
+    if message_id and (
+        first := draft.message(MessageName(keys_of(ids).pair, ids.sender, message_id))
+    ):
+        if running:
+            outcome = verdicts.suppressed(running.reason, running.ends, True)
+        else:
+            outcome = _repeat(draft, check, first, exempt)
+    else:
+        outcome = _new_message(draft, check, budgets, entries, running)
+
+    if not policy.observe_only:
+        return outcome
+    if isinstance(outcome, Trip):
+        return outcome._replace(verdict=verdicts.observed(outcome.verdict))
+    return verdicts.observed(outcome)
+
+
+def _running(
+    draft: Draft, check: Check, budgets: Sequence[Budget], entries: list[Entry]
+) -> _Running | None:
+    """Of the suppressions that bind this message now, the one that ends last."""
+    last, ends = None, draft.now
+    if holds := draft.state.holds:
+        aliases = check.event.aliases
+        for key in hold_keys(check.ids, aliases):
+            for hold in holds.get(key, ()):
+                if hold.ends_ms > ends and hold.covers(check.ids, aliases):
+                    last, ends = _Running(Reason.HELD, hold.key, hold.ends_ms), hold.ends_ms
+        if last and check.policy.observe_only:  # A cooldown would let it pass.
+            return last
+    for n, entry in enumerate(entries):
+        if "cooldown" in entry and entry["cooldown"]["ends"] > ends:
+            ends = entry["cooldown"]["ends"]
+            last = _Running(budgets[n].reason, entry["cooldown"]["key"], ends)
+    return last
+
+
+def _repeat(draft: Draft, check: Check, first: EventRow, exempt: bool) -> Verdict:
+    """Platforms retry, and a streaming bot may mention us only in an edit. Both pass, uncounted."""
+    addressed = bool(check.event.mentioned or check.event.direct)
+    wanted = not check.event.edit or (addressed and not first["addressed"])
+    timely = draft.now - first["seen_ms"] <= REDELIVERY_MS
+    if not (wanted and timely and 0 < first["deliveries"] < MAX_DELIVERIES):
+        return verdicts.REPEAT
+    draft.edit(keys_of(check.ids).conversation)
+    draft.update_event(first, deliveries=1, addressed=int(addressed))
+    return Verdict(
+        allowed=True, reason=Reason.EXEMPT if exempt else Reason.WITHIN_BUDGET, duplicate=True
+    )
+
+
+def _new_message(
+    draft: Draft,
+    check: Check,
+    budgets: Sequence[Budget],
+    entries: list[Entry],
+    running: _Running | None,
+) -> Verdict | Trip:
+    row = _event_row(draft, check)
+    written = row["written_ms"]
+    for n, budget in enumerate(budgets):
+        entries[n] = budget.hear(draft, check, entries[n], written)
+    if running:
+        _drop(draft, row, running.key)
+        return verdicts.suppressed(running.reason, running.ends)
+
+    least = FOREVER
+    for n, budget in enumerate(budgets):
+        room = budget.room(draft, check, entries[n], written)
+        if isinstance(room, Spent):
+            trip = _trip(draft, check, budget, entries[n], room)
+            _drop(draft, row, trip.key)
+            return trip
+        if room is not None and room < least:
+            least = room
+
+    row["deliveries"], row["round"] = 1, UNCOUNTED
+    draft.add_event(row)
+    if not budgets:
+        row["exempt"] = 1
+        return verdicts.EXEMPT
+    for n, budget in enumerate(budgets):
+        budget.count(draft, entries[n], written)
+    return verdicts.admitted(least - 1)
+
+
+def _event_row(draft: Draft, check: Check) -> EventRow:
+    ids, event, now, keys = check.ids, check.event, draft.now, keys_of(check.ids)
+    # Every stored event writes its conversation's row, so that no two can race unnoticed.
+    keep_until = draft.keep_until + check.policy.streak_gap_seconds * 1000
+    draft.edit(keys.conversation, keep_until)
+    row: EventRow = {
+        "group": draft.group,
+        "pair_key": keys.pair,
+        "seen_ms": now,
+        "written_ms": now if check.sent is None or check.sent > now else check.sent,
+        "expires_ms": draft.keep_until,
+        "deliveries": 0,
+        "addressed": 1 if event.mentioned or event.direct else 0,
+        "channel": ids.channel,
+        "scope": ids.scope,
+        "conversation": ids.conversation,
+        "sender": ids.sender,
+        "receiver": ids.receiver,
+    }
+    if event.message_id is not None:
+        row["message_id"] = event.message_id
+    if ids.thread:
+        row["thread"] = ids.thread
+        draft.edit(keys.thread, keep_until)
+    if event.account != ids.scope:
+        row["account"] = event.account
+    if event.aliases:
+        row["aliases"] = json.dumps(event.aliases)
+    people.log_on_event(draft, keys, row)
+    return row
+
+
+def _drop(draft: Draft, row: EventRow, key: int) -> None:
+    row["cooldown_key"] = key
+    draft.add_event(row)
+    draft.count_drop(key)
+
+
+def _trip(draft: Draft, check: Check, budget: Budget, entry: Entry, spent: Spent) -> Trip:
+    now, ends = draft.now, draft.now + spent.cooldown_ms
+    columns = {
+        "reason": budget.reason.value,
+        "ends_ms": ends,
+        "max_events_per_window": spent.max_events,
+        "window_seconds": spent.window_seconds,
+        "observed": int(check.policy.observe_only),
+        "channel": check.ids.channel,
+        "scope": check.ids.scope,
+    }
+    key = draft.add_cooldown(budget.row, columns | budget.covers())
+    # A day more, since a streak's next cooldown depends on this one for so long.
+    value = draft.edit(budget.row, ends + DAY_MS)
+    draft.edit(keys_of(check.ids).conversation, ends + DAY_MS)
+    for name in [name for name, other in value.items() if other.get("expires", FOREVER) <= now]:
+        del value[name]
+    value[budget.name] = budget.tripped(draft, entry, Cooldown(key=key, started=now, ends=ends))
+
+    new_incident = True
+    if budget.reason is not Reason.CEILING:
+        incident = draft.edit(keys_of(check.ids).incident, now + INCIDENT_MS)
+        new_incident = "trip" not in incident or abs(now - incident["trip"]["at"]) >= INCIDENT_MS
+        incident["trip"] = {"at": now}
+    verdict = verdicts.suppressed(budget.reason, ends)
+    return Trip(replace(verdict, tripped=True, new_incident=new_incident), key)
+
+
+def _charge(draft: Draft, charge: Charge) -> bool:
+    ids = charge.ids
+    row = draft.message(MessageName(keys_of(ids).pair, ids.sender, charge.message_id))
+    if row is None or not row["deliveries"]:
+        return False
+    draft.update_event(row, cost=charge.millionths)
+    if charge.policy.ceiling and not row.get("exempt"):
+        Ceiling(ids).charge(draft, row["seen_ms"], charge.millionths)
+    return True
+
+
+def _release(draft: Draft, release: Release) -> None:
+    draft.end_cooldown(release.key, draft.now, release.by, release.note)
+    if kind := KINDS.get(release.reason):
+        budget = kind(release.ids)
+        entry = draft.read(budget.row).get(budget.name, NOTHING)
+        if "cooldown" in entry and entry["cooldown"]["key"] == release.key:
+            draft.edit(budget.row)[budget.name] = budget.released(draft, entry)

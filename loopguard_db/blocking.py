@@ -62,5 +62,6 @@ class BlockingLoopGuard(BaseGuard):
     hold = _blocking(Operations.hold)
     release = _blocking(Operations.release)
     release_many = _blocking(Operations.release_many)
+    release_all = _blocking(Operations.release_all)
     prune = _blocking(Operations.prune)
     doctor = _blocking(Operations.doctor)

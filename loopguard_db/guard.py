@@ -90,5 +90,6 @@ class LoopGuard(BaseGuard):
     hold = _awaited(Operations.hold)
     release = _awaited(Operations.release)
     release_many = _awaited(Operations.release_many)
+    release_all = _awaited(Operations.release_all)
     prune = _awaited(Operations.prune)
     doctor = _awaited(Operations.doctor)

@@ -1,12 +1,16 @@
 """`migrate`, `release`, `hold`, `doctor` and `prune`."""
 
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from . import options, output
 from .output import clock_time, count
+
+if TYPE_CHECKING:
+    from ..blocking import BlockingLoopGuard
+    from ..records import Suppression
 
 
 @click.command()
@@ -27,16 +31,67 @@ def migrate(database: str, sql: bool) -> None:
 
 
 @click.command()
-@click.argument("id_", metavar="ID", type=int)
+@click.argument("ids", metavar="[ID]...", type=int, nargs=-1)
+@click.option("--all", "everything", is_flag=True, help="All that runs within the filters.")
+@options.filters
 @options.signature
 @options.database
-def release(database: str, id_: int, by: str | None, note: str | None) -> None:
-    """End a suppression now. `status` shows the IDs."""
+def release(
+    database: str,
+    ids: tuple[int, ...],
+    everything: bool,
+    by: str | None,
+    note: str | None,
+    **where: Any,
+) -> None:
+    """End suppressions now. `status` shows the IDs.
+
+    --all leaves running whatever is wider than its filters, such as a hold on every conversation
+    when you name one.
+    """
+    if bool(ids) == everything:
+        raise click.UsageError("Give either the IDs that `status` shows, or --all.")
+    if ids and any(value is not None for value in where.values()):
+        raise click.UsageError("Filters go with --all, not with IDs.")
     guard = options.existing(database)
-    ended = guard.release(id_, by=by, note=note)
-    output.say(f"Released {ended.id} ({ended.reason}) in {ended.channel} {ended.conversation}.")
-    if others := guard.status(channel=ended.channel, conversation=ended.conversation):
-        output.say(f"Still running there: {', '.join(str(other.id) for other in others)}.")
+    if everything:
+        ended = guard.release_all(by=by, note=note, **where)
+        left = guard.status(**where)
+    else:
+        ended = guard.release_many(ids, by=by, note=note)
+        places = {(s.channel, s.conversation) for s in ended}
+        left = [s for place in places for s in _running_in(guard, *place)]
+    for s in ended:
+        output.say(f"Released {s.id} ({s.reason}): {describe(s)}.")
+    if not ended:
+        output.say("Nothing was released.")
+    for _, s in sorted({s.id: s for s in left}.items()):
+        output.say(f"Still running: {s.id} ({s.reason}): {describe(s)}.")
+
+
+def _running_in(
+    guard: "BlockingLoopGuard", channel: str, conversation: str | None
+) -> list["Suppression"]:
+    return guard.status(
+        channel=None if channel == "*" else channel,
+        conversation=None if conversation == "*" else conversation,
+    )
+
+
+def describe(s: "Suppression") -> str:
+    """Whom a suppression stops, and where, in a few words."""
+    if s.bot_a:
+        who = f"{s.bot_a} and {s.bot_b}" if s.bot_b else f"messages to or from {s.bot_a}"
+    else:
+        who = f"all bots to {s.receiver}" if s.receiver else "all bots"
+    if s.conversation in (None, "*"):
+        where = "every channel" if s.channel == "*" else f"all of {s.channel}"
+    elif s.channel == "*":
+        where = f"{s.conversation} on any channel"
+    else:
+        where = f"{s.channel} {s.conversation}"
+    narrower = [f"{name} {id_}" for name, id_ in [("thread", s.thread), ("scope", s.scope)] if id_]
+    return ", ".join([f"{who} in {where}", *narrower])
 
 
 @click.command()

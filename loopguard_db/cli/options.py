@@ -69,6 +69,13 @@ config = click.option(
     envvar="LOOPGUARD_CONFIG",
     help="A JSON5 file, such as openclaw.json. Default: $LOOPGUARD_CONFIG.",
 )
+filters = together(
+    click.option("--channel", help="Only this channel."),
+    click.option("--scope", help="Only this scope."),
+    click.option("--conversation", metavar="ID", help="Only this conversation."),
+    click.option("--bot", metavar="ID", help="Only what concerns this bot."),
+    click.option("--since", type=moment, metavar="WHEN", help="An age (2h) or a UTC time."),
+)
 formats = together(
     click.option("--json", "form", flag_value="json", help="Print a JSON array."),
     click.option("--csv", "form", flag_value="csv", help="Print CSV."),

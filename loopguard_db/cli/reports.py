@@ -20,11 +20,7 @@ PERIODS = 48
 NOTE_WIDTH = 24
 
 _report = options.together(
-    click.option("--channel", help="Only this channel."),
-    click.option("--scope", help="Only this scope."),
-    click.option("--conversation", metavar="ID", help="Only this conversation."),
-    click.option("--bot", metavar="ID", help="Only what concerns this bot."),
-    click.option("--since", type=options.moment, metavar="WHEN", help="An age (2h) or a UTC time."),
+    options.filters,
     click.option(
         "--limit",
         type=click.IntRange(1, 10**9),

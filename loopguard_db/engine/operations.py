@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Unpack
 
-from ..arguments import Activity, Hold, Prune, Release, Report, checked
+from ..arguments import Activity, Hold, Prune, Release, Report, Signed, Where, checked
 from ..core import requests
 from ..core.events import Reason
 from ..core.holds import ALL
@@ -115,15 +115,22 @@ class Operations:
                 now, rows = self._now(connection), holds.find(connection, release.ids)
             for id_ in release.ids:
                 _refuse_unless_running(id_, rows.get(id_), now)
-            # Through the worker, since restarting a budget can race with a check.
-            for start in range(0, len(release.ids), MAX_BATCH):
-                waiters = [self._end(rows[id_], release) for id_ in release.ids[start:][:MAX_BATCH]]
-                for waiter in waiters:
-                    if isinstance(error := waiter.wait(), Exception):
-                        raise error
+            return self._release(connection, [rows[id_] for id_ in release.ids], release)
+
+    def release_all(
+        self, *, by: str | None = None, note: str | None = None, **where: Unpack[Filter]
+    ) -> list[Suppression]:
+        """`release` all that is running within the filters, and give those, oldest first.
+
+        Unlike a report, this leaves out whatever reaches further than a filter: naming a
+        conversation ends no ceiling, and naming a bot ends no hold on a whole room. `since` keeps
+        those that started at or after it.
+        """
+        signed, within = checked(Signed, by=by, note=note), checked(Where, **where)
+        with self._connect() as connection:
             with connection.transaction():
-                rows = holds.find(connection, release.ids)
-        return [audit.suppression(rows[id_]) for id_ in release.ids]
+                rows = holds.running_within(connection, self._now(connection), within)
+            return self._release(connection, rows, signed)
 
     def prune(
         self,
@@ -178,7 +185,18 @@ class Operations:
                 "`explain` shows where."
             )
 
-    def _end(self, row: Row, release: Release) -> ThreadWaiter:
+    def _release(self, connection: Connection, rows: list[Row], by: Signed) -> list[Suppression]:
+        # Through the worker, since restarting a budget can race with a check.
+        for start in range(0, len(rows), MAX_BATCH):
+            for waiter in [self._end(row, by) for row in rows[start : start + MAX_BATCH]]:
+                if isinstance(error := waiter.wait(), Exception):
+                    raise error
+        ids = [row["id"] for row in rows]
+        with connection.transaction():
+            ended = holds.find(connection, ids)
+        return [audit.suppression(ended[id_]) for id_ in ids if id_ in ended]
+
+    def _end(self, row: Row, release: Signed) -> ThreadWaiter:
         names = ("channel", "scope", "conversation", "thread", "bot_a")
         ids = Ids._make(
             (*(row[name] or "" for name in names), row["receiver"] or row["bot_b"] or "")

@@ -176,22 +176,25 @@ class PostgresConnection(Connection):
         given = commit.parameters(terms.changes)
         if not given:
             return Committed()
-        # A turn must span one round trip and the deciding. One that proved too short is doubled.
-        turn = (time.monotonic() - started) * 1.2 * 2 ** min(max(terms.losses - 1, 0), 4) + 0.001
+        # A turn must span one round trip and the deciding, and is doubled each time that it proves
+        # too short. One measured during a stall must not use up the time that is left.
+        spent, longest = time.monotonic() - started, max(terms.seconds_left / 4, 0)
+        turn = min((1.2 * spent + 0.001) * 2 ** min(max(terms.losses - 1, 0), 4), longest)
+        lead = min(loaded - started, longest)
         given |= {
             # Rows are locked in one order, so that two commits cannot deadlock.
             "states": sorted(terms.changes.states, key=itemgetter("key")),
             "turns": tuple(terms.turns),
             "turn": turn * 1000,
-            "lead": (loaded - started) * 1000,
-            "deadline": state.now + (time.monotonic() - started + terms.seconds_left) * 1000,
+            "lead": lead * 1000,
+            "deadline": state.now + (spent + terms.seconds_left) * 1000,
         }
         writes = _needed(given, commit.USUAL_WRITES, commit.WRITES)
         try:
             row = await self._fetch(commit_statement(writes), given)
         except _RACES:
             return Committed(all_lost=True)
-        return _committed(row, head_start=turn + loaded - started)
+        return _committed(row, head_start=turn + lead)
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[None]:

@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -64,15 +63,16 @@ class SQLiteFile(Database):
     async def migrating(self, timeout: float) -> AsyncIterator["AsyncConnection"]:
         import aiosqlite
 
-        engine = migration_engine(
-            "sqlite+aiosqlite://",
-            async_creator=lambda: aiosqlite.Connection(partial(self.open, "rwc", timeout), 1024),
-        )
         if not self.path.parent.is_dir():
             raise self.unavailable("its folder does not exist")
         lock = WriteLock(self.path)
         try:
             lock.acquire(timeout)
+            # Opened here, since aiosqlite's thread outlives its loop when opening fails there.
+            raw = self.open("rwc", timeout)
+            engine = migration_engine(
+                "sqlite+aiosqlite://", async_creator=lambda: aiosqlite.Connection(lambda: raw, 1024)
+            )
             async with engine.begin() as connection:
                 await connection.exec_driver_sql("BEGIN IMMEDIATE")
                 yield connection

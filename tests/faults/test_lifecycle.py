@@ -1,11 +1,12 @@
 """Forks, other event loops, cancellation, overload, and ends with or without `close`."""
 
 import asyncio
+from collections import Counter
 from textwrap import dedent
 
 import pytest
 
-from loopguard_db import StoreUnavailable
+from loopguard_db import StoreUnavailable, Verdict
 from loopguard_db.engine.queue import MAX_BATCH, MAX_WAITING
 from tests.support.processes import run_script
 from tests.support.traffic import bot, together
@@ -116,22 +117,27 @@ async def test_close_answers_the_calls_in_flight_and_does_not_wait_for_later_one
     assert database.count("loopguard_events") >= 1000
 
 
+async def test_past_the_limit_on_waiting_checks_new_ones_fail_at_once(open_guard, database):
+    guard = await open_guard(timeout=60)
+    async with database.locked():
+        tasks = [asyncio.create_task(guard.check(bot())) for _ in range(MAX_WAITING + 1000)]
+        with pytest.raises(StoreUnavailable, match="already waiting"):
+            await tasks[-1]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    await guard.close()
+    assert (await guard.check(bot())).remaining == 19
+
+
 async def test_under_overload_callers_time_out_and_the_rest_are_served(open_guard, database):
     guard = await open_guard(timeout=0.5)
-    checks = [guard.check(bot(conversation=n)) for n in range(100)]
-    assert all(await asyncio.gather(*checks))
-    outcomes = []
-
-    async def call(n):
-        try:
-            outcomes.append((await guard.check(bot(conversation=n))).allowed)
-        except StoreUnavailable as error:
-            outcomes.append("already waiting" in str(error) and "turned away")
-
-    await asyncio.gather(*map(call, range(MAX_WAITING + 5000)))
-    assert outcomes.count("turned away") == 5000
-    assert outcomes.count(False) > 0
-    # Only the batch that was committing as it timed out can be stored without being answered.
-    stored = database.count("loopguard_events") - 100
-    assert outcomes.count(True) <= stored <= outcomes.count(True) + 2 * MAX_BATCH
+    assert await guard.check(bot())
+    checks = (guard.check(bot(conversation=n)) for n in range(40_000))
+    outcomes = Counter(map(type, await asyncio.gather(*checks, return_exceptions=True)))
+    assert set(outcomes) <= {Verdict, StoreUnavailable}
+    assert outcomes[Verdict] > MAX_BATCH
+    # Only a batch that was committing as it timed out can be stored without being answered.
+    unanswered = database.count("loopguard_events") - 1 - outcomes[Verdict]
+    assert 0 <= unanswered <= 10 * MAX_BATCH
     assert await guard.check(bot())

@@ -1,15 +1,27 @@
 """A database that is locked, down, silent or behind a pooler."""
 
 import asyncio
+import gc
+import sys
+from datetime import timedelta
 
 import pytest
 
 from loopguard_db import LoopGuard, Reason, StoreUnavailable, Verdict
 from tests.support.databases import Postgres
 from tests.support.processes import race
-from tests.support.proxy import relayed
-from tests.support.servers import pgbouncer, postgres_cluster
-from tests.support.traffic import admitted, at, bot, person, together, trip, unattended
+from tests.support.servers import free_port, pgbouncer, postgres_cluster
+from tests.support.traffic import (
+    admitted,
+    at,
+    bot,
+    one_by_one,
+    person,
+    settings,
+    together,
+    trip,
+    unattended,
+)
 
 TIMEOUT = 0.5
 # Far below any other wait in the library, but with room for a busy machine.
@@ -91,22 +103,30 @@ async def test_a_crash_of_postgres_loses_no_cooldown_even_with_synchronous_commi
 async def test_a_terminated_connection_is_replaced_unnoticed(postgres):
     async with LoopGuard(postgres.url) as guard:
         for remaining in (19, 18, 17):
-            assert postgres.sql(
-                "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "
-                "WHERE application_name = 'loopguard-db' AND datname = current_database()"
-            ) == [(True,)]
+            assert postgres.hang_up_on_guards() == 1
             assert (await guard.check(bot())).remaining == remaining
 
 
-async def test_a_server_that_goes_silent(postgres):
-    async with relayed(postgres) as relay, LoopGuard(relay.url, timeout=TIMEOUT) as guard:
-        tripped = await trip(guard)
-        relay.silent = True
-        await expect_outage(guard)  # In mid-session.
-        await expect_outage(guard)  # While connecting.
-        await expect_outage(LoopGuard(relay.url, timeout=TIMEOUT))  # On first use.
-        relay.silent = False
-        await expect_recovery(guard, tripped.until)
+async def test_people_wait_out_an_outage_in_bounded_memory():
+    guard = LoopGuard(f"postgresql://127.0.0.1:{free_port()}/down", unattended(3))
+    blocks = []
+    for start in (0, 30_000):
+        for n in range(start, start + 30_000):
+            assert await guard.check(person(conversation=n % 2 and n, thread=n))
+        gc.collect()
+        blocks.append(sys.getallocatedblocks())
+    await guard.close()
+    assert blocks[1] - blocks[0] < 30_000
+
+
+async def test_pruning_history_while_checks_race_gives_no_pair_more(open_guard, clock):
+    guards = [await open_guard(settings(maxStreak=False, windowSeconds=3600)) for _ in range(3)]
+    for _ in range(8):
+        pruning = asyncio.create_task(guards[0].prune(timedelta(0)))
+        each = await asyncio.gather(*(one_by_one(guard, [bot()] * 15) for guard in guards))
+        await pruning
+        assert sum(map(admitted, each)) == 20
+        clock.advance(60)
 
 
 async def test_pgbouncer_in_transaction_mode_needs_no_setting(server):

@@ -1,5 +1,7 @@
 import fcntl
+import os
 import sqlite3
+from uuid import uuid4
 
 import pytest
 
@@ -7,8 +9,8 @@ from loopguard_db import LoopGuard, StoreUnavailable
 from loopguard_db.store.sqlite import SQLiteFile
 from tests.support.databases import SQLite
 from tests.support.processes import race, run_script
-from tests.support.servers import unprivileged_folder
-from tests.support.traffic import bot, trip
+from tests.support.servers import UNPRIVILEGED, unprivileged_folder
+from tests.support.traffic import bot, one_by_one, together, trip
 
 
 @pytest.mark.parametrize(
@@ -145,3 +147,52 @@ async def test_a_sqlite_that_is_too_old_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
     with pytest.raises(StoreUnavailable, match=r"older than 3\.35"):
         await LoopGuard(tmp_path / "guard.db").check(bot())
+
+
+@pytest.mark.parametrize("beside_it", ["", "*"], ids=["the file", "all its files"])
+async def test_a_deleted_file_is_made_again(sqlite, beside_it):
+    async with LoopGuard(sqlite.url) as first, LoopGuard(sqlite.url) as second:
+        await trip(first)
+        await second.check(bot())
+        for path in sqlite.path.parent.glob(f"guard.db{beside_it}"):
+            path.unlink()
+        assert [(await guard.check(bot())).remaining for guard in (first, second)] == [19, 18]
+    assert sqlite.count("loopguard_event_log") == 2
+
+
+async def test_a_replaced_file_is_used_and_the_old_one_is_left_whole(sqlite, tmp_path):
+    backup, old = SQLite(tmp_path / "backup.db"), SQLite(tmp_path / "old.db")
+    async with LoopGuard(backup.url) as guard:
+        await together(guard, [bot()] * 5)
+    async with LoopGuard(sqlite.url) as first, LoopGuard(sqlite.url) as second:
+        await together(first, [bot(conversation=n) for n in range(300)])
+        await second.check(bot())
+        sqlite.path.rename(old.path)
+        backup.path.rename(sqlite.path)
+        assert [(await guard.check(bot())).remaining for guard in (first, second)] == [14, 13]
+    assert (sqlite.count("loopguard_event_log"), old.count("loopguard_event_log")) == (7, 301)
+    assert sqlite.value("PRAGMA integrity_check") == "ok"
+
+
+def test_the_lock_files_have_the_permissions_of_the_database(sqlite):
+    def rights(path):
+        return path.stat().st_mode, path.stat().st_gid
+
+    sqlite.path.chmod(0o660)
+    if os.geteuid() == 0:
+        os.chown(sqlite.path, -1, UNPRIVILEGED["group"])
+    sqlite.path.with_name("guard.db-lock").unlink()
+    run_script("os.umask(0o077); BlockingLoopGuard(URL).check(bot())", sqlite.url)
+    for suffix in ("lock", "next"):
+        assert rights(sqlite.path.with_name(f"guard.db-{suffix}")) == rights(sqlite.path)
+
+
+async def test_the_wal_shrinks_again_after_a_long_reader_held_it_up(sqlite):
+    wal = sqlite.path.with_name("guard.db-wal")
+    async with LoopGuard(sqlite.url, timeout=20) as guard:
+        await guard.check(bot())
+        async with sqlite.transaction("BEGIN", "SELECT * FROM loopguard_event_log"):
+            while wal.stat().st_size < 24 * 2**20:
+                await together(guard, [bot(conversation=uuid4().hex) for _ in range(256)])
+        await one_by_one(guard, [bot()] * 3)
+        assert wal.stat().st_size <= 10 * 2**20

@@ -64,6 +64,9 @@ class SQLite(Database):
 
 class Postgres(Database):
     kind = "postgres"
+    GUARDS = (
+        "pg_stat_activity WHERE application_name = 'loopguard-db' AND datname = current_database()"
+    )
 
     def __init__(self, url):
         self.parts = make_url(url).set(drivername="postgresql")
@@ -98,6 +101,10 @@ class Postgres(Database):
 
     def locked(self):
         return self.transaction("BEGIN", "LOCK loopguard_events, loopguard_states")
+
+    def hang_up_on_guards(self):
+        """End their connections, as a restart would, and give how many there were."""
+        return len(self.sql(f"SELECT pg_terminate_backend(pid, 5000) FROM {self.GUARDS}"))
 
     @contextmanager
     def new_database(self, options=""):

@@ -4,7 +4,7 @@ import pytest
 
 from loopguard_db.cli.lines import MAX_LINE
 from tests.support.payloads import SAMPLES, sample
-from tests.support.traffic import FIELDS, at, bot, paced, person, unattended
+from tests.support.traffic import FIELDS, at, bot, paced, person, settings, unattended
 
 
 def line(**fields):
@@ -65,6 +65,61 @@ def test_a_bad_line_gets_an_error_with_its_number_and_the_rest_go_on(cli, databa
         assert cause in error["error"]
     assert "SECRET" not in result.output
     assert result.stderr == "Error: 7 lines could not be judged.\n"
+
+
+def test_a_charge_line_adds_to_a_cost_in_its_turn(cli, database, write_config):
+    config = write_config(settings(ceiling=[{"maxCostPerWindow": 2000, "windowSeconds": 60}]))
+    lines = [
+        line(message_id=1, charge=1200),
+        line(message_id=1),
+        line(message_id=1, charge=1200),
+        line(author="human", charge=5),
+        line(message_id=2),
+        line(charge=800.5),
+        line(message_id=3),
+    ]
+    result = cli("check", "--config", config, database=database, input="\n".join(lines))
+    assert [answer.get("reason", answer) for answer in answers(result)] == [
+        {"charged": False},
+        "within_budget",
+        {"charged": True},
+        {"charged": False},
+        "within_budget",
+        {"charged": True},
+        "ceiling",
+    ]
+    assert database.value("SELECT cost FROM loopguard_pair_activity") == 2000.5
+
+
+@pytest.mark.parametrize("amount", [-1, float("nan"), float("inf"), "12", None, True, [1]])
+def test_a_bad_charge_is_an_error_and_is_not_checked_as_a_message(cli, sqlite, amount):
+    lines = [line(), line(charge=amount), line()]
+    _, error, last = answers(cli("check", database=sqlite, input="\n".join(lines), fails=True))
+    assert error["line"] == 2
+    assert error["error"].startswith("amount: ")
+    assert last["remaining"] == 18
+
+
+def test_keys_may_be_in_camel_case_but_not_given_twice(cli, sqlite):
+    lines = [line(messageId=7, sentAt=at(0)), line(message_id=7), line(messageId=7, message_id=8)]
+    first, again, error = answers(cli("check", database=sqlite, input="\n".join(lines), fails=True))
+    assert (first["duplicate"], again["duplicate"]) == (False, True)
+    assert error["error"] == "message_id: It is given twice, also as messageId"
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_json_array_gets_one_message_that_says_how_to_convert_it(cli, indent):
+    result = cli("check", input=json.dumps([json.loads(line())] * 3, indent=indent), fails=True)
+    assert result.stdout == ""
+    assert result.stderr.count("Error") == 1
+    assert "jq -c '.[]'" in result.stderr
+
+
+def test_a_slow_loop_is_stopped_in_its_thread_alone(cli):
+    lines = [line(thread=7, sent_at=at(n * 8)) for n in range(101)] + [line(sent_at=at(808))]
+    *_, tripped, elsewhere = answers(cli("check", "--replay", input="\n".join(lines)))
+    assert (tripped["reason"], tripped["new_incident"]) == ("streak", True)
+    assert elsewhere["allowed"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -155,4 +210,10 @@ def test_a_replay_logs_no_trip(cli, caplog):
 def test_a_replay_needs_sent_at_and_creates_no_database(cli, tmp_path):
     (error,) = answers(cli("check", "--replay", input=line(), fails=True))
     assert "sent_at" in error["error"]
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_replay_refuses_a_database_and_names_the_command_that_takes_one(cli, tmp_path):
+    result = cli("check", "--replay", "--database", "x.db", input=line(sent_at=at(0)), fails=True)
+    assert "use the replay command" in " ".join(result.stderr.split())
     assert list(tmp_path.iterdir()) == []

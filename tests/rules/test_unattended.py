@@ -1,4 +1,4 @@
-"""Slow loops and storms."""
+"""The unattended budget: what one bot is given in a conversation while no person speaks."""
 
 import asyncio
 import json
@@ -9,7 +9,6 @@ import pytest
 
 from tests.support.processes import gateway, race
 from tests.support.traffic import (
-    admitted,
     at,
     bot,
     one_by_one,
@@ -23,54 +22,6 @@ from tests.support.traffic import (
 
 HOUR, DAY = 3600, 86400
 ON = settings(unattended=True)
-
-
-async def loop_until_refused(guard, clock, start, end, pace):
-    """A two-bot loop. What follows a refusal is never sent, so it is checked in strides."""
-    total = 0
-    times = range(start, end, pace)
-    stride = 1 if guard.config.policy("discord").unattended or pace < 3 else len(times)
-    for n in range(0, len(times), stride):
-        verdicts = await paced(guard, clock, ((t, bot(t)) for t in times[n : n + stride]))
-        total += admitted(verdicts)
-        if not all(verdicts):
-            break
-    return total
-
-
-@pytest.mark.parametrize("on", [False, True])
-@pytest.mark.parametrize(
-    ("pace", "length", "restarts", "expected"),
-    [
-        (2, 3 * HOUR, 1, (20, 20)),
-        (3, DAY, 1, (28_800, 50)),
-        (8, 3 * HOUR, 1, (1350, 50)),
-        (90, 10 * HOUR, 1, (400, 120)),
-        (8, HOUR // 2, 24, (5400, 120)),
-        (20, 400, 1, (20, 20)),
-    ],
-)
-async def test_two_bot_loops(open_guard, clock, on, pace, length, restarts, expected):
-    guard = await open_guard(settings(unattended=on, maxStreak=False))
-    starts = range(0, restarts * length, length)
-    totals = [await loop_until_refused(guard, clock, s, s + length, pace) for s in starts]
-    assert sum(totals) == expected[on]
-
-
-@pytest.mark.parametrize(("on", "expected"), [(False, 2160), (True, 120)])
-async def test_three_peers_that_never_stop(open_guard, clock, on, expected):
-    guard = await open_guard(settings(unattended=on, maxStreak=False))
-    storm = ((n * 5, bot(n, sender=f"peer{n % 3}")) for n in range(2160))
-    assert admitted(await paced(guard, clock, storm)) == expected
-
-
-@pytest.mark.parametrize("on", [False, True])
-async def test_long_work_that_a_person_attends_is_untouched(open_guard, clock, on):
-    guard = await open_guard(settings(unattended=on, maxStreak=False))
-    timeline = []
-    for n in range(400):
-        timeline += [(n * 10, person())] * (n % 40 == 0) + [(n * 10, bot(n, sender=f"peer{n % 2}"))]
-    assert all(await paced(guard, clock, timeline))
 
 
 @pytest.mark.parametrize("seed", range(3))

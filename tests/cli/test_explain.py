@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from loopguard_db import Config
 from tests.support.traffic import CASES, settings
 
@@ -37,5 +39,31 @@ def test_explain_puts_streaks_ceilings_and_senders_into_words(cli, write_config)
 
 def test_explained_values_can_be_pasted_into_a_config(cli, write_config):
     found = explained(cli, "slack", "--config", write_config(EVERYTHING))
-    pasted = settings(**{name: row["value"] for name, row in found.items() if name != "allowBots"})
+    others = {"allowBots", "mostPerDay", "mostPerDayAssumes", "warning"}
+    pasted = settings(**{name: row["value"] for name, row in found.items() if name not in others})
     assert Config.load(pasted).policy("slack") == Config.load(EVERYTHING).policy("slack")
+
+
+DAILY = {"maxEventsPerWindow": 100, "windowSeconds": 86400}
+
+
+@pytest.mark.parametrize(
+    ("block", "most", "said", "warned"),
+    [
+        ({}, 500, "at most 500 messages in a day", False),
+        (DAILY, 2500, "at most 2,500 messages", True),
+        (DAILY | {"maxStreak": False}, 144_000, "at most 144,000 messages", True),
+        (DAILY | {"cooldownSeconds": 86400}, 100, "at most 100 messages", False),
+        (DAILY | {"ceiling": [DAILY]}, 100, "at most 100 messages", False),
+        ({"ceiling": [{"maxCostPerWindow": 1, "windowSeconds": 60}]}, 500, "on cost", False),
+        (DAILY | {"observeOnly": True}, None, "since observeOnly is on", False),
+        ({"enabled": False}, None, "since enabled is false", False),
+    ],
+)
+def test_explain_gives_the_most_in_a_day(cli, write_config, block, most, said, warned):
+    args = "slack", "--config", write_config(settings(**block))
+    text, found = " ".join(cli("explain", *args).stdout.split()), explained(cli, *args)
+    assert said in text
+    assert found["mostPerDay"]["value"] == most
+    remedy = "set ceiling: [{maxEventsPerWindow: 100, windowSeconds: 86400}]"
+    assert (remedy in text) == (remedy in (found["warning"]["value"] or "")) == warned

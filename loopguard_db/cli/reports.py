@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import fields
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -13,7 +14,7 @@ from . import options, output
 from .output import clock_time
 
 if TYPE_CHECKING:
-    from ..records import Suppression
+    from ..records import PairActivity, Suppression
 
 TABLE_ROWS = 50
 PERIODS = 48
@@ -79,19 +80,7 @@ def pairs(database: str, form: str | None, limit: int | None, **where: Any) -> N
     if not found:
         click.echo(f"No pair{_matching(where)} has stored events.")
         return
-    output.table(
-        ["Where", "Pair", "First, last (UTC)", "Admitted", "Dropped"],
-        [
-            [
-                [f"{pair.channel}/{pair.scope}", pair.conversation],
-                [pair.bot_a, pair.bot_b],
-                [clock_time(pair.first_seen), clock_time(pair.last_seen)],
-                pair.admitted,
-                pair.dropped,
-            ]
-            for pair in found[: limit or TABLE_ROWS]
-        ],
-    )
+    _pair_table(found[: limit or TABLE_ROWS])
     _mention_rest(found, limit)
     if periods := guard.activity(PERIODS, **where):
         output.chart(
@@ -101,13 +90,33 @@ def pairs(database: str, form: str | None, limit: int | None, **where: Any) -> N
         )
 
 
+def _pair_table(found: Sequence["PairActivity"]) -> None:
+    """It has a column for cost only if something was charged."""
+    headers = ["Where", "Pair", "First, last (UTC)", "Admitted", "Dropped"]
+    rows: list[list[output.Cell]] = [
+        [
+            [f"{pair.channel}/{pair.scope}", pair.conversation],
+            [pair.bot_a, pair.bot_b],
+            [clock_time(pair.first_seen), clock_time(pair.last_seen)],
+            pair.admitted,
+            pair.dropped,
+        ]
+        for pair in found
+    ]
+    if any(pair.cost for pair in found):
+        headers.append("Cost")
+        for row, pair in zip(rows, found, strict=True):
+            row.append(Decimal(str(pair.cost)))
+    output.table(headers, rows)
+
+
 def suppression_table(found: Sequence["Suppression"]) -> None:
     output.table(
         ["ID", "Where", "Who", "Why and when (UTC)", "Dropped"],
         [
             [
                 [str(s.id)],
-                [f"{s.channel}/{s.scope or '*'}", s.conversation or "*"],
+                _where(s),
                 _who(s),
                 _why(s),
                 s.dropped,
@@ -117,17 +126,32 @@ def suppression_table(found: Sequence["Suppression"]) -> None:
     )
 
 
+def _where(s: "Suppression") -> list[str]:
+    lines = [f"{s.channel}/{s.scope or '*'}", s.conversation or "*"]
+    return [*lines, "in thread", s.thread] if s.thread else lines
+
+
 def _who(s: "Suppression") -> list[str]:
-    if s.bot_a and s.bot_b:
-        return [s.bot_a, s.bot_b]
+    if s.bot_a:
+        return [s.bot_a, s.bot_b] if s.bot_b else ["to or from", s.bot_a]
     return ["all bots, to", s.receiver] if s.receiver else ["all bots"]
+
+
+def _limit(s: "Suppression") -> str:
+    if s.window_seconds is None:
+        return f"over {s.max_events_per_window} in a row"
+    if s.max_events_per_window is None:
+        return f"cost limit in {s.window_seconds} s"
+    return f"over {s.max_events_per_window} in {s.window_seconds} s"
 
 
 def _why(s: "Suppression") -> list[str]:
     if s.held_by:
         lines = [f"held by {s.held_by}", *_note(s.hold_note)]
     else:
-        lines = [s.reason.value, f"over {s.max_events_per_window} in {s.window_seconds} s"]
+        lines = [s.reason.value, _limit(s)]
+    if s.observed:
+        lines.append("only observed")
     lines.append(clock_time(s.started_at))
     end = s.released_at or s.ends_at
     if end is None:

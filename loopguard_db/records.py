@@ -81,6 +81,21 @@ class Pruned:
 
 
 @dataclass(frozen=True, slots=True)
+class RunningStreak:
+    """The bots' messages to one receiver in one thread, so far with no person and no gap."""
+
+    channel: str
+    scope: str
+    conversation: str
+    thread: str | None
+    receiver: str
+    length: int
+    limit: int | None
+    """The length past which it trips, or None if this guard's config has streaks off there."""
+    last_event: datetime
+
+
+@dataclass(frozen=True, slots=True)
 class Health:
     """What a guard found when it looked itself over."""
 
@@ -89,3 +104,7 @@ class Health:
     last_events: dict[str, datetime | None]
     """For each channel that is configured or has stored events, when it last sent one."""
     warnings: list[str]
+    config: str | None
+    """The absolute path of the config file, or None if the settings did not come from one."""
+    streaks: list[RunningStreak]
+    """The few longest that are running, longest first."""

@@ -10,8 +10,10 @@ import click
 from ..errors import LoopGuardError
 from .check import check
 from .demo import demo
+from .doctor import doctor
 from .explain import explain
-from .operate import doctor, hold, migrate, prune, release
+from .holds import hold, release
+from .operate import migrate, prune
 from .reports import history, pairs, status
 
 _COMMANDS = (demo, check, migrate, status, history, pairs, release, hold, explain, doctor, prune)

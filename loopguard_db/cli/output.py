@@ -4,12 +4,13 @@ import csv
 import json
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from decimal import Decimal
 from itertools import zip_longest
 from math import ceil
+from typing import Protocol
 
 import click
 
@@ -138,26 +139,28 @@ def chart(first: datetime, last: datetime, series: Mapping[str, Sequence[int]]) 
     click.echo(f"{'':<10}{clock_time(first)} to {clock_time(last)} UTC")
 
 
+class ShowProgress(Protocol):
+    def __call__(self, done: int, total: int | None = None, /) -> None:
+        """Show how much is done and, if that was not known at the start, out of how much."""
+
+
 @contextmanager
-def progress(
-    label: str, total: int | None = None, *, shown: bool = True
-) -> Iterator[Callable[[int], None]]:
+def progress(label: str, total: int | None = None, *, shown: bool = True) -> Iterator[ShowProgress]:
     """Give a function that shows how much is done, where standard error is a terminal."""
     if not (shown and sys.stderr.isatty()):
-        yield lambda done: None
+        yield lambda done, total=None: None
         return
     from rich.console import Console
-    from rich.progress import BarColumn, Progress, TimeElapsedColumn
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
-    amount = "{task.percentage:.0f}%" if total else "{task.completed:,}"
     with Progress(
         label,
         BarColumn(),
-        amount,
+        TaskProgressColumn(text_format_no_percentage="{task.completed:,}"),
         TimeElapsedColumn(),
         console=Console(stderr=True),
         transient=True,
         redirect_stdout=False,
     ) as bar:
         task = bar.add_task(label, total=total)
-        yield lambda done: bar.update(task, completed=done)
+        yield lambda done, total=None: bar.update(task, completed=done, total=total)

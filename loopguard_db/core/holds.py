@@ -28,11 +28,12 @@ class Hold(NamedTuple):
 
     def covers(self, ids: Ids, aliases: Iterable[str]) -> bool:
         rooms = {room_name(ids.channel, room) for room in (ALL, ids.conversation, *aliases)}
+        bots = bot_name(ids.channel, ids.sender), bot_name(ids.channel, ids.receiver)
         return (
             self.channel in (ALL, ids.channel)
             and (self.scope is None or folded(self.scope) == folded(ids.scope))
             and room_name(ids.channel, self.conversation) in rooms
-            and {self.bot_a, self.bot_b} <= {ids.sender, ids.receiver, None}
+            and all(bot_name(ids.channel, bot) in bots for bot in (self.bot_a, self.bot_b) if bot)
         )
 
 
@@ -42,13 +43,18 @@ def room_name(channel: str, room: str) -> str:
     return name.lower() if channel == "slack" else name
 
 
+def bot_name(channel: str, bot: str) -> str:
+    """A bot's id, in one letter case where the platform does not tell ids apart by that."""
+    return bot.lower() if channel == "slack" else bot
+
+
 def hold_key(conversation: str, bot: str | None = None) -> int:
     """What a hold is filed under: its conversation or, if it is on all of them, its bot.
 
     The key only narrows the search. `Hold.covers` has the last word.
     """
     room = room_name("", conversation).lower()
-    return digest("hold", room, bot if bot and room == ALL else "")
+    return digest("hold", room, bot.lower() if bot and room == ALL else "")
 
 
 @lru_cache(maxsize=2048)

@@ -15,14 +15,16 @@ from ..core.events import Reason
 from ..core.holds import ALL
 from ..core.keys import Ids
 from ..core.text import printable
-from ..core.times import MILLISECOND
-from ..errors import ConfigError, LoopGuardError
+from ..core.times import DAY_MS, MILLISECOND
+from ..errors import ConfigError, LoopGuardError, StoreUnavailable
 from ..records import Filter, Health, PairActivity, Period, Pruned, Suppression
-from ..store import audit, holds, pruning, schema
+from ..store import audit, holds, pruning, recent, schema
 from ..store.connection import Connection, Row
 from ..store.tables import REVISIONS
-from . import Engine
+from . import Engine, doctor
+from .places import places
 from .queue import MAX_BATCH
+from .reach import Reach, reach
 from .waiters import ThreadWaiter
 from .worker import LONGEST_CONNECT
 
@@ -85,7 +87,7 @@ class Operations:
             Hold,
             channel=channel,
             conversation=conversation,
-            scope=None if scope == ALL else scope,
+            scope=scope,
             pair=pair,
             bot=bot,
             duration=duration,
@@ -94,6 +96,9 @@ class Operations:
         )
         if hold.pair and (hold.bot or hold.pair[0] == hold.pair[1]):
             raise ConfigError("pair: Input should be two different bots, and come without bot")
+        if hold.pair and ALL in hold.pair:
+            raise ConfigError("pair: Input should be two ids. For all of one bot's, use bot")
+        hold.scope, hold.bot = (None if id_ == ALL else id_ for id_ in (hold.scope, hold.bot))
         self._refuse_if_disabled(hold)
         with self._transaction(write=True) as connection:
             return holds.place(connection, self._now(connection), hold)
@@ -155,34 +160,51 @@ class Operations:
         return total
 
     def doctor(self) -> Health:
-        """Check the connection and the schema, and that each configured channel sends events."""
+        """Check the config, the connection and the schema, and that each channel sends events.
+
+        It also finds the longest running streaks. It only reads, so an auditor's role can run it.
+        """
+        live = self._engine.live
+        config, streaks, heard = live.config, [], {}
         with self._connect() as connection:
             warnings = connection.warnings()
             with connection.transaction():
-                seen = dict.fromkeys(self._engine.live.config.channels) | audit.last_events(
-                    connection
-                )
-        if not seen:
-            warnings.append("No events are stored. Does the gateway call check()?")
-        warnings += [
-            f"No events are stored for {printable(channel)}. Does its gateway call check()?"
-            for channel, last in seen.items()
-            if last is None
-        ]
-        return Health(str(self._engine.settings.database), REVISIONS[-1], seen, warnings)
+                seen = dict.fromkeys(config.channels) | audit.last_events(connection)
+            silent = [name for name, last in seen.items() if last is None] if seen else [ALL]
+            try:
+                with connection.transaction():
+                    streaks = doctor.longest_streaks(connection, config, self._now(connection))
+                    for name in silent:
+                        heard[name] = doctor.people_heard(
+                            connection, config, name, any_events=any(seen.values())
+                        )
+            except StoreUnavailable as error:  # An auditor may have no grant on the budgets' state.
+                warnings.append(f"Running streaks cannot be shown. {error}")
+        warnings += [doctor.why_silent(config, name, heard.get(name)) for name in silent]
+        return Health(
+            database=str(self._engine.settings.database),
+            revision=REVISIONS[-1],
+            last_events=seen,
+            warnings=warnings + doctor.refill_warnings(config),
+            config=None if live.path is None else str(live.path),
+            streaks=streaks,
+        )
+
+    def reach(self, held: Suppression) -> Reach:
+        """How many stored events of the last day a hold would have matched, and if none, why."""
+        with self._transaction() as connection:
+            traffic = recent.traffic(connection, self._now(connection) - DAY_MS)
+        return reach(held, traffic)
 
     def _refuse_if_disabled(self, hold: Hold) -> None:
-        if ALL in (hold.channel, hold.conversation):
-            return
-        config = self._engine.live.config
-        accounts = ["default", *config.channels.get(hold.channel, ())]
-        if hold.scope in accounts:
-            accounts = [hold.scope]
-        if not any(config.policy(hold.channel, a, hold.conversation).enabled for a in accounts):
-            where = printable(f"{hold.channel} conversation {hold.conversation}")
+        within = places(self._engine.live.config, hold.channel, hold.scope, hold.conversation)
+        if not any(place.policy.enabled for place in within):
+            where = "every channel" if hold.channel == ALL else hold.channel
+            if hold.conversation != ALL:
+                where += f" conversation {hold.conversation}"
             raise ConfigError(
-                f"A hold would have no effect: the config has enabled: false for {where}. "
-                "`explain` shows where."
+                "A hold would have no effect: the config has enabled: false for "
+                f"{printable(where)}. `explain` shows where."
             )
 
     def _release(self, connection: Connection, rows: list[Row], by: Signed) -> list[Suppression]:

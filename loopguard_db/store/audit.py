@@ -36,7 +36,12 @@ def suppressions(
     if where.bot is not None:
         whole_room = sa.and_(c.bot_a.is_(None), c.receiver.is_(None))
         bots = (column == where.bot for column in (c.bot_a, c.bot_b, c.receiver))
-        conditions.append(sa.or_(*bots, whole_room))
+        typed_on_slack = sa.and_(
+            c.hold_key.is_not(None),
+            c.channel.in_(["slack", ALL]),
+            sa.or_(*(sa.func.lower(bot) == where.bot.lower() for bot in (c.bot_a, c.bot_b))),
+        )
+        conditions.append(sa.or_(*bots, typed_on_slack, whole_room))
     if where.since is not None:
         conditions.append(sa.func.coalesce(c.released_ms, c.ends_ms) > to_ms(where.since))
     if running_at is not None:

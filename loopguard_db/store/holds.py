@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from ..arguments import Hold, Where
 from ..core.events import Reason
-from ..core.holds import hold_key, room_name
+from ..core.holds import bot_name, hold_key, room_name
 from ..core.text import folded
 from ..core.times import FOREVER, MILLISECOND, to_ms
 from ..records import Suppression
@@ -64,7 +64,10 @@ def _is_within(row: Row, where: Where) -> bool:
         where.channel in (None, row["channel"])
         and same(row["scope"], where.scope, folded)
         and same(row["conversation"], where.conversation, partial(room_name, row["channel"]))
-        and where.bot in (None, row["bot_a"], row["bot_b"], row["receiver"])
+        and any(
+            same(row[column], where.bot, partial(bot_name, row["channel"]))
+            for column in ("bot_a", "bot_b", "receiver")
+        )
         and (where.since is None or row["started_ms"] >= to_ms(where.since))
     )
 

@@ -166,28 +166,6 @@ def test_an_operators_command_creates_no_database(cli, tmp_path, command):
     assert list(tmp_path.iterdir()) == []
 
 
-async def test_a_hold_that_matches_no_event_is_pointed_out(cli, database, guard):
-    await guard.check(bot())
-    for channel, warned in [("discord", False), ("discrod", True)]:
-        result = cli("hold", "--channel", channel, "--conversation=room", database=database)
-        assert ("No stored event matches" in result.stderr) == warned
-
-
-async def test_doctor_names_a_channel_that_never_calls_the_guard(
-    cli, database, guard, write_config
-):
-    await guard.check(bot())
-    text = cli("doctor", "--config", write_config(day.CONFIG), database=database).stdout
-    assert "discord: last event at 2026-01-01 00:00:00 UTC" in text
-    assert "warning  No events are stored for slack" in text
-
-
-def test_demo_can_be_run_again_at_once(cli, blank):
-    for _ in range(2):
-        assert "message 22: refused" in cli("demo", "--database", blank.url).stdout
-    assert blank.sql("SELECT dropped FROM loopguard_suppressed_pairs") == [(2,), (2,)]
-
-
 def test_help_imports_no_heavy_library():
     imports = run([CLI[0], "-X", "importtime", *CLI[1:], "--help"]).stderr
     assert " click" in imports

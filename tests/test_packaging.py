@@ -33,7 +33,7 @@ def test_an_installed_copy_runs_demo_and_migrate(tmp_path, server, source):
     shutil.rmtree(clone)
 
     command, python = venv / "bin/loopguard-db", venv / "bin/python"
-    assert "message 22: refused" in succeed(command, "demo", cwd=tmp_path)
+    assert "message 102: refused" in succeed(command, "demo", cwd=tmp_path)
     with server.new_database() as postgres:
         for database in ("new.db", postgres.url):
             assert "up to date" in succeed(command, "migrate", "--database", database, cwd=tmp_path)

@@ -1,10 +1,14 @@
-"""What a guard logs. It runs in the caller, so a slow handler delays nobody else.
+"""What a guard logs and counts. It runs in the caller, so a slow handler delays nobody else.
 
 Ids are escaped, in the records' fields too, so that none can forge a line.
 """
 
 import logging
+import sys
 import time
+from functools import cache
+from typing import TYPE_CHECKING
+from weakref import WeakSet
 
 from .core import verdicts
 from .core.events import Event, Reason, Verdict
@@ -13,10 +17,16 @@ from .core.rules import Trip
 from .core.text import printable
 from .errors import StoreUnavailable
 
+if TYPE_CHECKING:
+    from .metrics import Metrics
+
 log = logging.getLogger("loopguard_db")
 
 OUTAGE_INTERVAL = 10.0
 MAX_CHANNELS = 1024
+
+# A host that collects metrics has imported this. One that has not pays for no import and no count.
+_METRICS_API = "opentelemetry.metrics"
 
 _IDS = ("channel", "scope", "conversation", "sender", "receiver")
 _STREAK_REMEDIES = (
@@ -36,9 +46,12 @@ class Observer:
     def __init__(self) -> None:
         self._unprotected: set[str] = set()
         self._quiet_until = 0.0
+        self._counted: WeakSet[StoreUnavailable] = WeakSet()
 
     def screened(self, event: Event, verdict: Verdict) -> None:
         """An event got its verdict without the database."""
+        if _METRICS_API in sys.modules:
+            _metrics().record(event.channel, verdict)
         if log.isEnabledFor(logging.DEBUG):
             fields = _fields(event, verdict)
             message = "%(reason)s: %(sender)s in %(channel)s conversation %(conversation)s"
@@ -48,6 +61,8 @@ class Observer:
 
     def judged(self, check: Check, verdict: Verdict) -> None:
         """An event got its verdict from the database, or from `on_error`."""
+        if _METRICS_API in sys.modules:
+            _metrics().record(check.event.channel, verdict, time.monotonic() - check.heard)
 
     def tripped(self, event: Event, trip: Trip, on_scratch: bool) -> None:
         verdict = trip.verdict
@@ -69,6 +84,12 @@ class Observer:
 
     def outage(self, error: StoreUnavailable, on_error: str) -> None:
         """The database failed a call. Under "raise", telling of that is left to the caller."""
+        if _METRICS_API in sys.modules:
+            # Under "fallback", each check that is kept from the database brings the same error.
+            _metrics().record_outage(
+                new=error not in self._counted, fallback=on_error == "fallback"
+            )
+            self._counted.add(error)
         if on_error not in _IN_OUTAGE:
             return
         now = time.monotonic()
@@ -86,6 +107,13 @@ class Observer:
                 printable(event.channel),
                 " or ".join(name for name in _IDS if not getattr(event, name)),
             )
+
+
+@cache
+def _metrics() -> "Metrics":
+    from .metrics import Metrics
+
+    return Metrics()
 
 
 def _fields(event: Event, verdict: Verdict) -> dict[str, object]:

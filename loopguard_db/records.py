@@ -14,34 +14,50 @@ class Filter(TypedDict, total=False):
     scope: str | None
     conversation: str | int | None
     bot: str | int | None
+    """Either end of a message: its sender or its receiver."""
     since: datetime | None
+    """Leaves out what was over before this time, which must be an aware one."""
 
 
 @dataclass(frozen=True, slots=True)
 class Suppression:
-    """A cooldown or a hold: one row of `loopguard_cooldown_history`."""
+    """A cooldown or a hold: one row of `loopguard_cooldown_history`.
+
+    Its ids say whom it stops, and one that is None does not narrow it. The exception is a streak's
+    `thread`, where None means outside any thread.
+    """
 
     id: int
+    """What `release` takes."""
     channel: str
     scope: str | None
     conversation: str | None
+    """None for a ceiling, and "*" for a hold on every conversation."""
     bot_a: str | None
+    """With `bot_b`, the pair that it stops. Alone, the one bot that a hold is on."""
     bot_b: str | None
     receiver: str | None
+    """Our bot, for the budgets that count all senders together."""
     reason: Reason
     started_at: datetime
     ends_at: datetime | None
+    """When it was due to end, even if it was released sooner. None for a hold without an end."""
     dropped: int
+    """How many messages it has refused, with the one that tripped and without repeats."""
     max_events_per_window: int | None
+    """The limit that was reached. None for a hold, and for a limit on cost."""
     window_seconds: int | None
     cooldown_seconds: int | None
     held_by: str | None
     hold_note: str | None
     released_at: datetime | None
     released_by: str | None
+    """The operator, or "person" where someone's message ended it."""
     note: str | None
+    """The release's note, or else the hold's."""
     thread: str | None
     observed: bool
+    """It tripped under `observeOnly`, which allows the messages that it counts as dropped."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,10 +70,13 @@ class PairActivity:
     bot_a: str
     bot_b: str
     admitted: int
+    """Messages in both directions, exempt ones included and repeats left out."""
     dropped: int
     first_seen: datetime
+    """Of the events that have not been pruned, so the pair may be older."""
     last_seen: datetime
     cost: float
+    """The sum of what `charge` has added to these events."""
 
 
 @dataclass(frozen=True, slots=True)

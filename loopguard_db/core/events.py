@@ -45,25 +45,40 @@ Name = Annotated[str, _id_schema(min_length=1)]
 class Event:
     """One message as one of our bots receives it. It holds ids and times, never text.
 
-    A bad field raises a `ValueError` that names it.
+    Ids are compared exactly, and an int stands for its decimal string. A bot's message with no
+    conversation, sender or receiver belongs to no budget, so it is allowed as `unidentified`.
+
+    Raises:
+        ValueError: A field is unknown, missing or of the wrong kind. It names the field, and does
+            not quote the value, which might be message text.
     """
 
     channel: Name
     """The platform, such as "discord". It is trimmed and put in lower case."""
     conversation: Id | None
+    """The room, group or direct chat."""
     sender: Id | None
+    """Who wrote the message."""
     receiver: Id | None
+    """Our bot, which is about to answer."""
     author: Author
+    """What the sender is. There is no default, since a bot taken for a person is never stopped."""
     account: Id = "default"
+    """The config's name for our bot. It selects the settings."""
     scope: Id | None = None
-    """Events share a budget only within one scope. By default, the account in lower case."""
+    """Whose budgets the event spends. By default the account in lower case, so each has its own."""
     thread: Id | None = None
     """The thread or topic within the conversation, or None outside one. Only streaks use it."""
     message_id: Id | None = None
+    """The platform's id of the message. Without it, each delivery counts as a new message."""
     edit: bool = False
+    """This is an edit of the message `message_id`."""
     sent_at: pydantic.AwareDatetime | None = None
+    """When it was written. Without it, a backlog that arrives at once looks like a loop."""
     mentioned: bool | None = None
+    """The message mentions the receiver. This or `direct` makes it one that addresses us."""
     direct: bool | None = None
+    """The conversation is one-to-one."""
     aliases: tuple[Id, ...] = ()
     """Other names under which the config may list this conversation."""
 
@@ -91,27 +106,45 @@ def describe_faults(error: pydantic.ValidationError) -> str:
 
 
 class Reason(StrEnum):
-    """Why a verdict is what it is."""
+    """Why a verdict is what it is. Each equals its string, so `reason == "streak"` works."""
 
     # Allowed.
     WITHIN_BUDGET = "within_budget"
+    """Every budget had room for it."""
     HUMAN = "human"
+    """A person wrote it."""
     DISABLED = "disabled"
+    """The config has `enabled: false` here."""
     EXEMPT = "exempt"
+    """The sender is in `exemptSenders`."""
     UNIDENTIFIED = "unidentified"
+    """An id is missing, so no budget can count it."""
+
     # Refused, but not suppressed.
     OWN_MESSAGE = "own_message"
+    """Our own bot wrote it."""
     BOTS_NOT_ALLOWED = "bots_not_allowed"
+    """The config has `allowBots: false` here."""
     NOT_MENTIONED = "not_mentioned"
+    """The config has `allowBots: "mentions"` here, and the message does not address us."""
     REPEAT = "repeat"
+    """It was judged before, and is not to be answered again."""
+
     # Suppressed.
     PAIR_BUDGET = "pair_budget"
+    """These two bots wrote to each other too fast."""
     UNATTENDED_BUDGET = "unattended_budget"
+    """Our bot was given too many messages in the conversation since a person last spoke."""
     STREAK = "streak"
+    """Our bot was given too many in a row in the thread, with no person and no gap."""
     CEILING = "ceiling"
+    """Our bot has spent too much on bots, over all its conversations."""
     HELD = "held"
+    """An operator has placed a hold."""
+
     # Allowed or refused, as `on_error` says.
     STORE_UNAVAILABLE = "store_unavailable"
+    """The database failed or timed out, so the message was not judged."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -119,9 +152,11 @@ class Verdict:
     """The answer to a check. It is true when the message should be answered."""
 
     allowed: bool
+    """Answer this message."""
     suppressed: bool = False
     """A cooldown or a hold refused it."""
     reason: Reason
+    """The step or the budget that settled it."""
     until: datetime | None = None
     """When the suppression ends; None if there is none, or for a hold without an end."""
     tripped: bool = False
@@ -129,7 +164,10 @@ class Verdict:
     duplicate: bool = False
     """This message was judged before."""
     remaining: int | None = None
-    """Events left in whichever budget has the fewest; None where nothing was counted."""
+    """Events left in whichever budget has the fewest, limits on cost aside.
+
+    It is None unless this message was counted.
+    """
     new_incident: bool = False
     """It tripped a ceiling, or is its conversation's first trip for an hour: the time to alert."""
     observed: bool = False

@@ -36,22 +36,37 @@ MILLION = 10**6
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """What all the layers of a config come to. The defaults here are the built-in layer."""
+    """The settings for one account in one conversation, as `Config.policy` gives them.
+
+    The defaults here are the built-in settings. Values are checked when a config is loaded, and
+    not here, so a guard takes a config and never a `Policy`.
+    """
 
     enabled: bool = True
+    """False switches off every budget, and holds too."""
     max_events_per_window: int = 20
+    """How many messages a pair of bots may exchange in a conversation in `window_seconds`."""
     window_seconds: int = 60
     cooldown_seconds: int = 60
+    """For how long a pair is suppressed once it has tripped."""
     max_streak: int | Literal[False] | None = None
-    """False is off. None is unset, and is replaced by what the other settings imply."""
+    """The longest streak, or False for no limit. None is replaced by what the rest implies."""
     streak_gap_seconds: int = 240
+    """The silence that ends a streak."""
     unattended: tuple[Limit, ...] = ()
+    """Limits on one receiver's messages in a conversation since a person last spoke there."""
     ceiling: tuple[Limit | CostLimit, ...] = ()
+    """Limits on one receiver's messages, or on their cost, over all its conversations."""
     observe_only: bool = False
+    """Judge and record as usual, but allow what a budget or a repeat would refuse."""
     exempt_senders: frozenset[str] = frozenset()
+    """Senders that no budget counts or stops. In all three lists, `*` stands for any characters."""
     bot_senders: frozenset[str] = frozenset()
+    """Senders that are bots, whatever an event's `author` says."""
     human_senders: frozenset[str] = frozenset()
+    """Senders that are people, whatever an event's `author` says."""
     allow_bots: bool | Literal["mentions"] = True
+    """False refuses every bot, and "mentions" those that do not address us."""
 
     def __post_init__(self) -> None:
         if self.max_streak is None:

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import uuid
+from dataclasses import fields
 from datetime import datetime
 from pathlib import Path
 from urllib.request import Request, urlopen
@@ -13,25 +14,38 @@ import pyjson5
 import pytest
 
 import loopguard_db
-from loopguard_db import Config, LoopGuard, StoreUnavailable
+from loopguard_db import Config, Event, LoopGuard, StoreUnavailable, Verdict
 from loopguard_db.store.tables import metadata
 from tests.support import day
-from tests.support.databases import Postgres
+from tests.support.databases import Postgres, SQLite
 from tests.support.payloads import SAMPLES, sample
 from tests.support.processes import run
+from tests.support.programs import find
 from tests.support.servers import free_port, listening
 from tests.support.traffic import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PATH = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+def files(page, language):
+    """The blocks that are whole files, which a comment on their first line names."""
+    named = ((re.match(r"(?:#|//) (\w+\.\w+)\n", block), block) for block in blocks(page, language))
+    return {name[1]: block for name, block in named if name}
+
+
 def every(language):
-    found = [(page, block) for page in PAGES for block in blocks(page, language)]
-    return pytest.mark.parametrize("block", [b for _, b in found], ids=[p.stem for p, _ in found])
+    found = [
+        pytest.param(block, id=page.stem)
+        for page in PAGES
+        for block in blocks(page, language)
+        if block not in files(page, language).values()
+    ]
+    return pytest.mark.parametrize("block", found)
 
 
 @every("python")
@@ -46,6 +60,60 @@ def test_python_examples(block, tmp_path, write_config):
     secrets = dict.fromkeys(re.findall(r'environ\["(\w+)"\]', block), "made-up")
     done = run([sys.executable, "-c", runner], input=block, cwd=tmp_path, env=secrets)
     assert done.returncode == 0, done.stderr
+
+
+def test_the_tests_of_a_guarded_bot_pass(tmp_path):
+    for name, code in files(ROOT / "docs/testing.md", "python").items():
+        (tmp_path / name).write_text(code)
+    done = run([sys.executable, "-m", "pytest"], cwd=tmp_path)
+    assert " 5 passed" in done.stdout, done.stdout
+
+
+@pytest.fixture
+def node(tmp_path):
+    """Runs a file beside the TypeScript page's, which need no compiling to be JavaScript."""
+    (tmp_path / "package.json").write_text('{"type": "module"}')
+    for name, code in files(ROOT / "docs/typescript.md", "ts").items():
+        (tmp_path / name).with_suffix(".js").write_text(code)
+    return lambda name, env=PATH: run([find("node"), name], cwd=tmp_path, env=env)
+
+
+def test_the_typescript_bot_stops_a_loop_and_records_its_cost(node, tmp_path):
+    done = node("bot.js")
+    assert done.returncode == 0, done.stderr
+    assert done.stdout == "Answering otter\n" * 20 + "Answering on-call\n"
+    pairs = "SELECT admitted, dropped, cost FROM loopguard_pair_activity"
+    assert SQLite(tmp_path / "loopguard.db").sql(pairs) == [(20, 5, 24_000)]
+
+
+def test_the_typescript_bot_answers_only_people_if_the_command_is_missing(node, tmp_path):
+    done = node("bot.js", {"PATH": str(tmp_path)})
+    assert (done.returncode, done.stdout) == (0, "Answering on-call\n")
+    assert "spawn loopguard-db ENOENT" in done.stderr
+
+
+def test_the_typescript_client_takes_overlapping_calls_and_outlives_its_child(node, tmp_path):
+    (tmp_path / "trial.js").write_text("""
+        import { subscribe } from "node:diagnostics_channel";
+        import { once } from "node:events";
+
+        let child;
+        subscribe("child_process", (started) => { child = started.process; });
+        const { ask, close } = await import("./loopguard.js");
+        const event = { channel: "irc", conversation: "a", sender: "b", receiver: "c" };
+        const left = (author) =>
+          ask({ ...event, author, sentAt: new Date() }).then((v) => v.remaining, (e) => e.message);
+
+        const answers = await Promise.all(["bot", "robot", "bot"].map(left));
+        child.kill("SIGKILL");
+        await once(child, "exit");
+        console.log(JSON.stringify([...answers, await left("bot"), await left("bot")]));
+        close();
+    """)
+    first, bad, second, lost, third = json.loads(node("trial.js").stdout)
+    assert (first, second, third) == (19, 18, 17)
+    assert bad.startswith("author: ")
+    assert lost == "loopguard-db check has exited"
 
 
 def keys(value):
@@ -75,10 +143,9 @@ def test_config_examples_load_and_set_something(block, write_config):
 @every("console")
 def test_console_examples(block, tmp_path, cli):
     cli("migrate")
-    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for step in block.split("$ ")[1:]:
         command, _, shown = step.partition("\n")
-        done = run(["sh", "-c", command], cwd=tmp_path, env=path)
+        done = run(["sh", "-c", command], cwd=tmp_path, env=PATH)
         assert done.returncode == 0, done.stderr
         assert done.stdout.startswith(shown)
 
@@ -103,6 +170,13 @@ def test_every_column_and_public_name_is_documented():
     assert [name for name in loopguard_db.__all__ if name not in everything] == []
 
 
+def test_the_api_page_has_every_method_and_field():
+    page = (ROOT / "docs/api.md").read_text()
+    names = [name for name in dir(LoopGuard) if not name.startswith("_")]
+    names += [field.name for kind in (Event, Verdict) for field in fields(kind)]
+    assert [name for name in names if not re.search(rf"`(guard\.)?{name}[`(]", page)] == []
+
+
 def plain(value):
     if isinstance(value, datetime):
         return str(value)
@@ -112,24 +186,25 @@ def plain(value):
 def expect_cookbook_answers(database):
     found = [database.sql(query) for query in blocks(ROOT / "docs/auditing.md", "sql")]
     minutes = [f"2026-01-01 03:{n}0" for n in range(3)]
+    today, note = "2026-01-01", "until the prompt is fixed"
     expected = [
-        [(5, "discord", "1400", None, None, None, "held", None, 4)],
+        [(7, "discord", "1400", None, None, None, None, "held", None, 4)],
         [(n, "pair_budget", f"{m}:20", f"{m[:-1]}1:20", None, 5) for n, m in enumerate(minutes, 1)],
         [(m, "otter", *count) for m in minutes for count in [("admitted", 20), ("dropped", 5)]],
-        [("discord", "heron", "otter", 3, 15)],
-        [("2026-01-01", "discord", 19), ("2026-01-01", "slack", 10)],
-        [("discord", "1300", "heron", "mink", 3, 2700)],
+        [("7", "heron", 200, 50.0, f"{today} 05:00:00", f"{today} 06:13:12")],
         [
-            (
-                "1400",
-                "dropped",
-                5,
-                "held",
-                "2026-01-01 12:00:00",
-                "on-call",
-                "until the prompt is fixed",
-            )
+            (today, "discord", "default", "heron", 368, 74.0),
+            (today, "slack", "default", "heron", 51, 0.0),
         ],
+        [
+            (today, "discord", "1500", "heron", 96, 0, 8, 24.0),
+            (today, "discord", "1300", "heron", 200, 2, 2, 50.0),
+            (today, "slack", "C1", "heron", 51, 10, 1, 0.0),
+            (today, "discord", "1200", "heron", 60, 15, 1, 0.0),
+        ],
+        [("discord", "1200", "pair_budget", 3, 15), ("discord", "1300", "streak", 2, 2)],
+        [(today, "discord", 21), (today, "slack", 10)],
+        [("1400", "dropped", 7, "held", f"{today} 12:00:00", "on-call", note)],
     ]
     for rows, wanted in zip(found, expected, strict=True):
         assert [[*map(plain, row)] for row in rows] == [[*map(plain, row)] for row in wanted]
@@ -160,8 +235,8 @@ async def test_the_grants_are_enough_for_each_role_and_the_auditor_cannot_write(
         for report in ("status", "history", "pairs", "doctor"):
             assert "discord" in cli(report, database=auditor).stdout
         with pytest.raises(StoreUnavailable, match="permission denied"):
-            await LoopGuard(auditor.url).release(5)
-        cli("release", 5, database=gateway)
+            await LoopGuard(auditor.url).release(7)
+        cli("release", 7, database=gateway)
         cli("prune", database=gateway)
     finally:
         for role in roles:

@@ -68,7 +68,7 @@ async def test_verdicts_views_and_commands_agree_on_a_day(cli, database, open_gu
     assert f"Deleted {len(judged):,} expired events and 0" in cli("prune", database=database).stdout
     assert rows(cli, database, "pairs") == []
     assert rows(cli, database, "history") == reports["history"]
-    assert "and 4 suppressions" in cli("prune", "--history-older-than=1d", database=database).stdout
+    assert "and 6 suppressions" in cli("prune", "--history-older-than=1d", database=database).stdout
 
 
 async def test_tables_fit_80_columns_keep_ids_whole_and_draw_activity(cli, database, open_guard):

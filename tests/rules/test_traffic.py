@@ -1,10 +1,11 @@
 """How many messages each kind of loop, and each kind of wanted traffic, gets past the guard."""
 
+import re
 from itertools import takewhile
 
 import pytest
 
-from tests.support.traffic import admitted, bot, paced, person, settings
+from tests.support.traffic import ROOT, admitted, bot, paced, person, settings
 
 HOUR, DAY = 3600, 86400
 CONFIGS = {
@@ -104,3 +105,9 @@ async def test_so_many_messages_are_admitted(open_guard, clock, traffic, config)
     make, *expected = TABLE[traffic]
     guard = await open_guard(CONFIGS[config])
     assert await make()(guard, clock) == dict(zip(CONFIGS, expected, strict=True))[config]
+
+
+def test_the_manual_shows_these_numbers():
+    page = (ROOT / "docs/budgets.md").read_text().replace(",", "")
+    rows = re.findall(r"\| (\d+) \| (\d+) \| (\d+) \|$", page, re.MULTILINE)
+    assert [[*map(int, row)] for row in rows] == [expected for _, *expected in TABLE.values()]

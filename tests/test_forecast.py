@@ -83,6 +83,18 @@ def test_no_steady_pace_gets_more_past_the_pair_budget_and_the_streak(policy):
             66_667,
             1296,
         ),
+        # The pair budget's cooldowns make it just too slow for the ceiling.
+        (
+            {
+                "max_streak": False,
+                "max_events_per_window": 2,
+                "window_seconds": 3600,
+                "cooldown_seconds": 60,
+                "ceiling": (Limit(50, 3600),),
+            },
+            42_000,
+            1200,
+        ),
     ],
 )
 def test_the_figure_is_reached_at_the_worst_pace(changes, worst_pace, most):

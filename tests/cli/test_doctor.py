@@ -42,7 +42,10 @@ async def test_doctor_says_what_it_can_know_of_a_silent_channel(open_guard, chan
 
 
 async def test_doctor_finds_the_longest_streaks_that_are_still_running(open_guard, clock):
-    guard = await open_guard(settings(maxEventsPerWindow=50))
+    config = settings(maxEventsPerWindow=50)
+    config["channels"]["slack"] = {"botLoopProtection": {"streakGapSeconds": 900}}
+    guard = await open_guard(config)
+    await together(guard, [bot(channel="slack", conversation="patient")] * 9)
     await together(guard, [bot(conversation="over")] * 40)
     clock.advance(240)
     await together(guard, [bot(conversation="attended")] * 30 + [person(conversation="attended")])
@@ -52,7 +55,8 @@ async def test_doctor_finds_the_longest_streaks_that_are_still_running(open_guar
     streaks = (await guard.doctor()).streaks
     assert [(s.conversation, s.thread, s.length, s.limit) for s in streaks] == [
         ("room", "t", 20, 250),
-        *((str(n), None, n, 250) for n in (7, 6, 5, 4)),
+        ("patient", None, 9, 250),
+        *((str(n), None, n, 250) for n in (7, 6, 5)),
     ]
 
 

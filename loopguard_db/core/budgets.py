@@ -227,12 +227,15 @@ class Streak(Budget):
         if not entry.get("count") or not spoke < entry["newest"] <= draft.now:
             return NOTHING
         # The person's message came late, so those written after it are still a streak.
-        pairs = {s: keys_of(self.ids._replace(sender=s)).pair for s in entry["senders"]}
-        after = sum(
-            draft.counted_since(Since(pair, sender, self.ids.thread, spoke))
-            for sender, pair in pairs.items()
-        )
-        count = min(after, entry["count"])
+        count = entry["count"]
+        # If it is so late that some of those may have been pruned, the whole streak stands.
+        if draft.now - spoke < draft.keep_until - draft.now:
+            pairs = {s: keys_of(self.ids._replace(sender=s)).pair for s in entry["senders"]}
+            after = sum(
+                draft.counted_since(Since(pair, sender, self.ids.thread, spoke))
+                for sender, pair in pairs.items()
+            )
+            count = min(after, count)
         return {"count": count, "senders": entry["senders"], "newest": entry["newest"]}
 
     def covers(self) -> Row:

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from tests.support.processes import run_script
-from tests.support.traffic import bot, person, settings, together, trip, unattended
+from tests.support.traffic import at, bot, paced, person, settings, together, trip, unattended
 
 HOUR, DAY = 3600, 86400
 NO_RETENTION = {"retention": timedelta(0)}
@@ -64,6 +64,14 @@ async def test_streaks_grown_cooldowns_and_incidents_outlive_their_events(open_g
     await wait(1800)
     await guard.check(person(thread="1"))
     assert await guard.check(bot(thread="1"))
+
+
+async def test_a_person_delivered_after_the_events_are_pruned_shortens_no_streak(open_guard, clock):
+    guard = await open_guard(settings(maxStreak=15), **NO_RETENTION)
+    await paced(guard, clock, [(n * 30, bot()) for n in range(10)])
+    await guard.prune()
+    await guard.check(person(sent_at=at(-1)))
+    assert (await guard.check(bot())).remaining == 4
 
 
 async def test_a_cost_is_kept_for_as_long_as_its_window(open_guard, clock):

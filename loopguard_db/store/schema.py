@@ -21,7 +21,7 @@ LOCK_TIMEOUT = 60.0
 """Seconds that a migration waits for another process's."""
 
 Progress = Callable[[int, int], object]
-"""Is told how many rows a migration has done, and how many there are."""
+"""Is told how much of some long work is done, and how much there is."""
 
 
 class SchemaBehind(SchemaError):
@@ -45,6 +45,11 @@ def connect(
     with migrating():
         upgrade(database)
         return _connect(database, allowance, patience)
+
+
+def connect_as_operator(database: Database) -> Connection:
+    """Connect for a command that can wait, and must never create or change a schema."""
+    return connect(database, migrate=False, allowance=LOCK_TIMEOUT, patience=LOCK_TIMEOUT)
 
 
 def _connect(database: Database, allowance: float, patience: float) -> Connection:
@@ -95,12 +100,16 @@ def run_locked(database: Database, migrate: Callable[[sa.Connection], None]) -> 
 def upgrade(database: Database, progress: Progress | None = None, to: str = "head") -> None:
     """Bring the schema up to date. It blocks, and needs a thread with no event loop running."""
     with runtime.migration_lock:
-        from alembic import command
+        run_locked(database, lambda connection: upgrade_within(connection, progress, to))
 
-        def migrate(connection: sa.Connection) -> None:
-            command.upgrade(_config(connection=connection, progress=progress), to)
 
-        run_locked(database, migrate)
+def upgrade_within(
+    connection: sa.Connection, progress: Progress | None = None, to: str = "head"
+) -> None:
+    """The same, as part of a transaction of `run_locked`, under `runtime.migration_lock`."""
+    from alembic import command
+
+    command.upgrade(_config(connection=connection, progress=progress), to)
 
 
 def upgrade_sql(database: Database) -> str:

@@ -7,7 +7,8 @@ of the older version fails from here on, since the columns that it reads are gon
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from hashlib import blake2b
 from itertools import islice
 from typing import Any
@@ -39,48 +40,67 @@ INDEXES = [
     (COUNTS, "expiry", "expires_ms", None),
 ]
 
-# Whoever may use the events may do the same with the new tables.
-COPY_GRANTS = f"""
-DO $$ DECLARE g record; BEGIN
+# Gateways and queries take their locks in no one order, so a deadlock may pick us to give way.
+LOCK = """
+DO $$ BEGIN LOOP
+    BEGIN LOCK TABLE {}; EXIT;
+    EXCEPTION WHEN deadlock_detected THEN NULL; END;
+END LOOP; END $$"""
+
+# Whoever owns or may use the events does the same with the new tables, whoever runs this.
+COPY_RIGHTS = f"""
+DO $$ DECLARE g record; owned_by regrole; BEGIN
+    SELECT relowner INTO owned_by FROM pg_class WHERE oid = '{EVENTS}'::regclass;
+    EXECUTE 'ALTER TABLE {STATES} OWNER TO ' || owned_by;
+    EXECUTE 'ALTER TABLE {COUNTS} OWNER TO ' || owned_by;
     FOR g IN SELECT a.* FROM pg_class, aclexplode(relacl) AS a WHERE oid = '{EVENTS}'::regclass LOOP
         EXECUTE 'GRANT ' || g.privilege_type || ' ON {STATES}, {COUNTS} TO '
-            || CASE g.grantee WHEN 0 THEN 'PUBLIC' ELSE CAST(g.grantee::regrole AS text) END;
+            || CASE g.grantee WHEN 0 THEN 'PUBLIC' ELSE CAST(g.grantee::regrole AS text) END
+            || CASE WHEN g.is_grantable THEN ' WITH GRANT OPTION' ELSE '' END;
     END LOOP;
 END $$"""
+
+Step = Callable[[], object]
 
 
 def upgrade() -> None:
     if context.is_offline_mode() and context.get_starting_revision_argument():
         raise CommandError("Revision 0002 converts data, so it cannot be printed as SQL. Run it.")
-    if _sqlite():
-        for name in _views():
-            op.execute(f"DROP VIEW {name}")
-    else:
-        op.execute(f"LOCK TABLE {PEOPLE}, {COOLDOWNS}, {EVENTS}")
-    for name in ("pair", "receiver", "message", "expiry"):
-        op.drop_index(f"{EVENTS}_{name}")
-
-    _add_tables_and_columns()
-    if not context.is_offline_mode():
-        _convert(op.get_bind())
-    _drop_what_was_converted()
-
-    for table, name, columns, only in INDEXES:
-        where = sa.text(only) if only else None
-        op.create_index(
-            f"{table}_{name}", table, columns.split(), sqlite_where=where, postgresql_where=where
-        )
-    # On Postgres, replacing a view keeps its grants, and the views that others have built on it.
-    for name, query in _views().items():
-        op.execute(f"CREATE {'' if _sqlite() else 'OR REPLACE '}VIEW {name} AS {query}")
     if not _sqlite():
-        op.execute(COPY_GRANTS)
-        op.execute(f"ALTER TABLE {STATES} SET (fillfactor = 50)")  # Its rows are rewritten often.
+        op.execute(LOCK.format(", ".join([*_views(), PEOPLE, COOLDOWNS, EVENTS])))
+    steps = list(_steps())
+    progress = context.config.attributes.get("progress") or (lambda done, total: None)
+    for done, step in enumerate(steps, 1):
+        step()
+        progress(done, len(steps))
+
+
+def _steps() -> Iterator[Step]:
+    """The work, in pieces that take about as long as each other where there are many events."""
+    yield _add_tables_and_columns
+    # Before any column is dropped: SQLite then checks every view, the host's own included.
+    yield _replace_views
+    yield _make_conversation_optional
+    if not context.is_offline_mode():
+        connection = op.get_bind()
+        yield partial(_convert_budgets, connection)
+        least, most = connection.execute(sa.text(f"SELECT min(id), max(id) FROM {EVENTS}")).one()
+        for first in range(least or 0, (most or 0) + 1, STEP):
+            yield partial(_convert_events, connection, first)
+        yield partial(_fold_channels, connection, EVENTS)
+        yield partial(op.drop_table, NEW_KEYS)
+    yield _drop_what_was_converted
+    for name in ("pair_ordinal", "receiver_key", "receiver_lane", "receiver_ordinal"):
+        yield partial(op.drop_column, EVENTS, name)
+    for index in INDEXES:
+        yield partial(_create_index, *index)
 
 
 def downgrade() -> None:
     """The older tables cannot hold what the newer ones do, so this only goes back to empty ones."""
-    if context.get_revision_argument() is not None and not context.is_offline_mode():
+    if context.get_revision_argument() is not None:  # It is None on the way to `base`.
+        if context.is_offline_mode():
+            raise CommandError("Going back to revision 0001 cannot be printed as SQL. Run it.")
         for table in (EVENTS, COOLDOWNS):
             if op.get_bind().scalar(sa.text(f"SELECT 1 FROM {table} LIMIT 1")):
                 raise CommandError("Going back to revision 0001 would lose data. Restore a backup.")
@@ -96,6 +116,8 @@ def _sqlite() -> bool:
 
 
 def _add_tables_and_columns() -> None:
+    for name in ("pair", "receiver", "message", "expiry"):
+        op.drop_index(f"{EVENTS}_{name}")
     op.create_table(
         STATES,
         sa.Column("key", ROW_ID, primary_key=True, autoincrement=False),
@@ -128,6 +150,32 @@ def _add_tables_and_columns() -> None:
     ]
     for table, column in added:
         op.add_column(table, column)
+    if not _sqlite():
+        op.execute(f"ALTER TABLE {STATES} SET (fillfactor = 50)")  # Its rows are rewritten often.
+        op.execute(COPY_RIGHTS)
+
+
+def _replace_views() -> None:
+    for name, query in _views().items():
+        if _sqlite():
+            op.execute(f"DROP VIEW {name}")
+            op.execute(f"CREATE VIEW {name} AS {query}")
+        else:  # This keeps its grants, and the views that others have built on it.
+            op.execute(f"CREATE OR REPLACE VIEW {name} AS {query}")
+
+
+def _make_conversation_optional() -> None:
+    """A ceiling's suppression has none."""
+    if not _sqlite():
+        op.alter_column(COOLDOWNS, "conversation", nullable=True)
+        return
+    # SQLite cannot drop a NOT NULL, and a new table would start its ids again. The renaming
+    # reaches into our views, whose AS keeps the column's name for the views built on them.
+    op.execute(f"ALTER TABLE {COOLDOWNS} RENAME COLUMN conversation TO old_conversation")
+    op.add_column(COOLDOWNS, sa.Column("conversation", TEXT))
+    op.execute(f"UPDATE {COOLDOWNS} SET conversation = old_conversation")
+    _replace_views()
+    op.drop_column(COOLDOWNS, "old_conversation")
 
 
 def _drop_what_was_converted() -> None:
@@ -136,16 +184,13 @@ def _drop_what_was_converted() -> None:
         op.drop_index(f"{COOLDOWNS}_{name}")
     for name in ("budget_key", "round", "room_key"):
         op.drop_column(COOLDOWNS, name)
-    for name in ("pair_ordinal", "receiver_key", "receiver_lane", "receiver_ordinal"):
-        op.drop_column(EVENTS, name)
-    # A ceiling's suppression has no conversation.
-    if _sqlite():  # It cannot drop a NOT NULL, and a new table would start its ids again.
-        op.execute(f"ALTER TABLE {COOLDOWNS} RENAME COLUMN conversation TO old_conversation")
-        op.add_column(COOLDOWNS, sa.Column("conversation", TEXT))
-        op.execute(f"UPDATE {COOLDOWNS} SET conversation = old_conversation")
-        op.drop_column(COOLDOWNS, "old_conversation")
-    else:
-        op.alter_column(COOLDOWNS, "conversation", nullable=True)
+
+
+def _create_index(table: str, name: str, columns: str, only: str | None) -> None:
+    where = sa.text(only) if only else None
+    op.create_index(
+        f"{table}_{name}", table, columns.split(), sqlite_where=where, postgresql_where=where
+    )
 
 
 # The data. Keys and state values are spelled out here, since the library's may change later.
@@ -189,7 +234,7 @@ class _States:
         return self.entry(key, name, expires)
 
 
-def _convert(connection: sa.Connection) -> None:
+def _convert_budgets(connection: sa.Connection) -> None:
     op.create_table(
         NEW_KEYS,
         sa.Column("old_key", ROW_ID, primary_key=True, autoincrement=False),
@@ -200,7 +245,6 @@ def _convert(connection: sa.Connection) -> None:
     _convert_suppressions(connection, states)
     _rename_channels(connection)
     _convert_unattended(connection, states)
-    _convert_events(connection)
     _insert(
         connection,
         f"INSERT INTO {STATES} (key, version, expires_ms, value) "
@@ -210,7 +254,6 @@ def _convert(connection: sa.Connection) -> None:
             for key, value in states.values.items()
         ),
     )
-    op.drop_table(NEW_KEYS)
 
 
 def _insert(connection: sa.Connection, statement: str, rows: Iterable[dict[str, Any]]) -> None:
@@ -294,7 +337,7 @@ def _convert_unattended(connection: sa.Connection, states: _States) -> None:
         states.in_conversation(row, f"unattended_budget:{row.receiver}", row.expires)
 
 
-def _convert_events(connection: sa.Connection) -> None:
+def _convert_events(connection: sa.Connection, first: int) -> None:
     """An event that still counts is in round 0, and any other admitted one in round -1."""
     update = sa.text(f"""
         UPDATE {EVENTS} SET
@@ -303,15 +346,7 @@ def _convert_events(connection: sa.Connection) -> None:
             round = CASE WHEN cooldown_id IS NOT NULL THEN NULL
                 WHEN abs(round) = {_round("pair_key")} THEN 0 ELSE -1 END
         WHERE id >= :first AND id < :end""")
-    first, last = connection.execute(sa.text(f"SELECT min(id), max(id) FROM {EVENTS}")).one()
-    steps = range(first, last + 1, STEP) if first is not None else range(0)
-    progress = context.config.attributes.get("progress") or (lambda done, total: None)
-    for start in steps:
-        progress(start - first, last + 1 - first)
-        connection.execute(update, {"first": start, "end": start + STEP})
-    if steps:
-        progress(last + 1 - first, last + 1 - first)
-    _fold_channels(connection, EVENTS)
+    connection.execute(update, {"first": first, "end": first + STEP})
 
 
 def _views() -> dict[str, str]:
@@ -323,7 +358,8 @@ def _views() -> dict[str, str]:
         now = "CAST(floor(extract(epoch FROM statement_timestamp()) * 1000) AS BIGINT)"
 
     ends = f"NULLIF(ends_ms, {FOREVER})"
-    suppression = f"""id, channel, scope, conversation, bot_a, bot_b, receiver, reason,
+    suppression = f"""id, channel, scope, conversation AS conversation,
+        bot_a, bot_b, receiver, reason,
         {utc("started_ms")} AS started_at,
         {utc(ends)} AS ends_at,
         dropped"""

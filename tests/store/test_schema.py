@@ -15,15 +15,9 @@ from loopguard_db.store import schema
 from loopguard_db.store.tables import REVISIONS, VERSION_TABLE
 from loopguard_db.store.urls import locate
 from tests.support.databases import SQLite
-from tests.support.processes import run, script
+from tests.support.processes import alembic, run, script
 from tests.support.programs import find
 from tests.support.traffic import ROOT, bot, trip
-
-
-def alembic(database, *args):
-    return run(
-        [sys.executable, "-m", "alembic", *args], env={"LOOPGUARD_DATABASE_URL": database.url}
-    )
 
 
 def test_the_code_knows_every_revision():

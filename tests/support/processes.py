@@ -2,9 +2,10 @@
 
 import json
 import os
+import pty
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from textwrap import dedent
 
 from .traffic import FIELDS, ROOT
@@ -38,6 +39,28 @@ def run(command, *, env=None, cwd=ROOT, **options):
         timeout=240,
         **options,
     )
+
+
+def alembic_command(*args):
+    return [sys.executable, "-m", "alembic", *args]
+
+
+def alembic(database, *args):
+    return run(alembic_command(*args), env={"LOOPGUARD_DATABASE_URL": database.url})
+
+
+def on_terminal(command, env):
+    """Run to a clean exit with standard error on a terminal, and give what was shown there."""
+    screen, terminal = pty.openpty()
+    env, shown = ENVIRONMENT | {"TERM": "xterm"} | env, b""
+    with subprocess.Popen(command, stderr=terminal, env=env, cwd=ROOT) as process:
+        os.close(terminal)
+        with suppress(OSError):  # That is how Linux says that the other end is closed.
+            while more := os.read(screen, 4096):
+                shown += more
+    os.close(screen)
+    assert process.returncode == 0, shown
+    return shown.decode()
 
 
 def run_script(code, *args):

@@ -9,14 +9,19 @@ import click
 
 from ..errors import LoopGuardError
 from .check import check
+from .copy import copy
 from .demo import demo
 from .doctor import doctor
 from .explain import explain
 from .holds import hold, release
 from .operate import migrate, prune
+from .replay import replay
 from .reports import history, pairs, status
 
-_COMMANDS = (demo, check, migrate, status, history, pairs, release, hold, explain, doctor, prune)
+_COMMANDS = (
+    *(demo, check, migrate, status, history, pairs, release, hold, explain, replay, doctor),
+    *(prune, copy),
+)
 
 
 class _Commands(click.Group):

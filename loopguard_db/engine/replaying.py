@@ -1,0 +1,204 @@
+"""Judges the stored traffic again under other settings: the real rule, on a `MemoryDraft`."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from heapq import heappop, heappush
+from typing import NamedTuple
+
+from ..arguments import Where
+from ..config import Config
+from ..core import people, rules, verdicts
+from ..core.events import Event, Reason, Verdict
+from ..core.keys import Ids, Keys, keys_of
+from ..core.policy import Policy
+from ..core.requests import Charge, Check, Person
+from ..core.state import EventRow
+from ..store import traffic
+from ..store.connection import Connection
+from ..store.traffic import StoredEvent
+from .memory import MemoryDraft
+
+USUAL_DELAY_MS = 300_000
+"""State is kept long enough for an event that comes this late, and longer where one comes later."""
+
+_RUN = "run:"
+"""Starts the names of our own entries in a thread's state row, which measure whole streaks."""
+
+
+@dataclass(slots=True)
+class Replayed:
+    """What happened in one conversation, and what would have."""
+
+    channel: str
+    scope: str
+    conversation: str
+    events: int = 0
+    admitted: int = 0
+    would_admit: int = 0
+    would_trip: int = 0
+    longest_streak: int = 0
+    """The most messages in one streak, admitted or not: the least `maxStreak` that passes all."""
+
+
+def replay(
+    connection: Connection, config: Config, where: Where, progress: Callable[[int, int], object]
+) -> list[Replayed]:
+    """Give a row for each conversation, the most recently active first. It only reads.
+
+    `progress` is told how many events are done, and how many there are.
+    """
+    with connection.transaction():
+        done, total = 0, traffic.count(connection, where)
+        judge = _Judge(config, traffic.delays(connection, where, USUAL_DELAY_MS))
+        for page in traffic.pages(connection, where):
+            judge.judge_all(page)
+            done += len(page)
+            progress(done, total)
+    return list(reversed(judge.report.values()))
+
+
+class _Source(NamedTuple):
+    """What the events from one sender to one receiver in one thread have in common."""
+
+    ids: Ids
+    keys: Keys
+    place: tuple[str, str, str]
+    event: Event
+    policy: Policy
+    screened: Verdict | None
+    delay_ms: int
+    """How late an event in this conversation can be."""
+
+
+class _Judge:
+    def __init__(self, config: Config, delays: dict[tuple[str, str, str], int]) -> None:
+        self.report: dict[tuple[str, str, str], Replayed] = {}
+        self._config, self._delays = config, delays
+        self._draft = MemoryDraft()
+        self._source = lru_cache(maxsize=16384)(self._new_source)
+        self._charges: list[tuple[int, int, Charge, EventRow]] = []
+        """A heap, by the id of the event after which each was made."""
+        self._reach_ms = 0
+        """The longest window so far. Accounts that share a scope may each have their own."""
+        self._until_tidy = 0
+
+    def judge_all(self, page: list[StoredEvent]) -> None:
+        # Tidying looks at all that is kept, so the more there is, the rarer it must be.
+        if self._until_tidy <= 0:
+            self._draft.forget_expired(min(row.seen_ms for row in page))
+            self._until_tidy = 4 * len(self._draft.values)
+        self._until_tidy -= len(page)
+        for row in page:
+            while self._charges and self._charges[0][0] < row.id:
+                _, _, charge, self._draft.charged = heappop(self._charges)
+                rules.apply(self._draft, charge)
+            self._judge(row)
+
+    def _judge(self, row: StoredEvent) -> None:
+        source = self._source(
+            row.channel,
+            row.scope,
+            row.conversation,
+            row.thread,
+            row.sender,
+            row.receiver,
+            row.account,
+            row.aliases,
+            row.addressed,
+        )
+        self._draft.retention_ms = source.delay_ms + self._reach_ms
+        if row.spoke_ms is not None or row.thread_spoke_ms is not None:
+            self._hear_stored_people(source, row)
+
+        verdict, streak = source.screened, 0
+        if verdict is None:
+            verdict = self._check(source, row)
+            if verdict.reason is not Reason.EXEMPT:
+                streak = self._lengthen_streak(source, row.written_ms)
+        elif verdict is verdicts.HUMAN and source.policy.enabled:
+            person = Person(source.ids, row.seen_ms, source.policy, row.written_ms, 0)
+            rules.apply(self._draft, person)
+            self._end_streaks(source)
+
+        if row.reported:
+            # Taken out and put back, which keeps the report in the order of the last events.
+            total = self.report.pop(source.place, None) or Replayed(*source.place)
+            self.report[source.place] = total
+            total.events += 1
+            total.admitted += row.cooldown_id is None
+            total.would_admit += verdict.allowed and not verdict.observed
+            total.would_trip += verdict.tripped
+            if streak > total.longest_streak:
+                total.longest_streak = streak
+
+    def _check(self, source: _Source, row: StoredEvent) -> Verdict:
+        draft, ids, policy = self._draft, source.ids, source.policy
+        outcome = rules.apply(draft, Check(ids, row.seen_ms, source.event, policy, row.written_ms))
+        verdict = outcome.verdict if isinstance(outcome, rules.Trip) else outcome
+        assert isinstance(verdict, Verdict)
+        if verdict.reason is Reason.WITHIN_BUDGET:
+            draft.count_in_streak(ids, source.keys.pair, row.written_ms)
+        if row.cost and policy.ceiling:
+            charge = Charge(ids, row.seen_ms, policy, None, int(row.cost))
+            due = row.charged_after or row.id
+            heappush(self._charges, (due, row.id, charge, draft.changes.events[-1]))
+        return verdict
+
+    def _hear_stored_people(self, source: _Source, row: StoredEvent) -> None:
+        """People's messages are not stored, but the first event after one says when it was."""
+        draft = self._draft
+        draft.now, draft.keep_until = row.seen_ms, row.seen_ms + draft.retention_ms
+        if row.spoke_ms is not None:
+            people.spoke_in_conversation(draft, source.ids, row.spoke_ms)
+        if row.thread_spoke_ms is not None:
+            people.spoke_in_thread(draft, source.ids, row.thread_spoke_ms)
+            self._end_streaks(source)
+
+    def _lengthen_streak(self, source: _Source, written: int) -> int:
+        """The rule's own count stops at `maxStreak`, and is not kept where that is off."""
+        value, name = self._draft.read(source.keys.thread), _RUN + source.ids.receiver
+        run = value.get(name)
+        if run is None or written - run["newest"] >= source.policy.streak_gap_seconds * 1000:
+            run = value[name] = {"count": 0, "newest": written}
+        elif written > run["newest"]:
+            run["newest"] = written
+        run["count"] += 1
+        return run["count"]
+
+    def _end_streaks(self, source: _Source) -> None:
+        value = self._draft.read(source.keys.thread)
+        for name in [name for name in value if name.startswith(_RUN)]:
+            del value[name]
+
+    def _new_source(
+        self,
+        channel: str,
+        scope: str,
+        conversation: str,
+        thread: str | None,
+        sender: str,
+        receiver: str,
+        account: str | None,
+        aliases: str | None,
+        addressed: int,
+    ) -> _Source:
+        # Every stored event was a new message, so it needs no message id to be judged as one.
+        event = Event(
+            channel=channel,
+            scope=scope,
+            conversation=conversation,
+            thread=thread,
+            sender=sender,
+            receiver=receiver,
+            author="bot",
+            account=scope if account is None else account,
+            aliases=json.loads(aliases) if aliases else (),
+            mentioned=bool(addressed),
+        )
+        ids, place = Ids.of(event), (channel, scope, conversation)
+        policy = self._config.policy(channel, event.account, conversation, event.aliases)
+        self._reach_ms = max(self._reach_ms, policy.longest_window_ms)
+        delay = self._delays.get(place, USUAL_DELAY_MS)
+        return _Source(ids, keys_of(ids), place, event, policy, rules.screen(event, policy), delay)

@@ -8,10 +8,10 @@ import sqlalchemy as sa
 from ..arguments import Where
 from .audit import matching_events
 from .connection import Connection
-from .sql import Condition
+from .sql import INT, Condition, Dialect, Query, limited
 from .tables import events
 
-PAGE = 5000
+PAGE = 2000
 
 
 class StoredEvent(NamedTuple):
@@ -57,9 +57,14 @@ def pages(connection: Connection, where: Where) -> Iterator[list[StoredEvent]]:
     """All the events that can bear on those which `where` names, oldest first."""
     reported = sa.and_(sa.true(), *matching_events(where))
     columns = {**events.c, "reported": reported.label("reported")}
-    query = sa.select(*(columns[name] for name in StoredEvent._fields)).where(*_judged(where))
-    query, after = query.order_by(events.c.id).limit(PAGE), 0
-    while rows := connection.query(query.where(events.c.id > after)):
+
+    def page(sql: Dialect) -> Query:
+        query = sa.select(*(columns[name] for name in StoredEvent._fields))
+        query = query.where(events.c.id > sa.bindparam("after", 0, INT), *_judged(where))
+        return limited(query.order_by(events.c.id), PAGE)
+
+    after = 0
+    while rows := connection.run(page, after=after):
         yield list(map(StoredEvent._make, rows))
         after = rows[-1]["id"]
 

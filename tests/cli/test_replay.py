@@ -132,8 +132,14 @@ async def test_other_settings_give_what_a_guard_with_them_would_have(guard, cloc
     await paced(guard, clock, loop(130, 10))
     assert replay(settings(maxStreak=200)) == [
         {
-            **{"channel": "discord", "scope": "default", "conversation": "room", "events": 130},
-            **{"admitted": 100, "would_admit": 130, "would_trip": 0, "longest_streak": 130},
+            "channel": "discord",
+            "scope": "default",
+            "conversation": "room",
+            "events": 130,
+            "admitted": 100,
+            "would_admit": 130,
+            "would_trip": 0,
+            "longest_streak": 130,
         }
     ]
     for config, outcome in [

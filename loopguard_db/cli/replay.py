@@ -40,7 +40,10 @@ def replay(
     from ..store.urls import locate
 
     settings, wanted = Config.load(config or {}), checked(Where, **where)
-    with schema.connect_as_operator(locate(database)) as connection, output.progress("Replaying") as show:
+    with (
+        schema.connect_as_operator(locate(database)) as connection,
+        output.progress("Replaying") as show,
+    ):
         found = replaying.replay(connection, settings, wanted, show)[:limit]
     if form:
         output.data(form, [field.name for field in fields(replaying.Replayed)], map(asdict, found))

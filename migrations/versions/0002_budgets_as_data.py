@@ -272,7 +272,7 @@ def _convert_suppressions(connection: sa.Connection, states: _States) -> None:
     for row in connection.execute(sa.text(f"SELECT * FROM {COOLDOWNS} ORDER BY ends_ms, id")):
         if row.reason == "held":
             room = re.sub(r"(?i)^(channel|room):\s*", "", row.conversation.strip()).lower()
-            bot = row.bot_a if row.bot_a and room == "*" else ""
+            bot = row.bot_a.lower() if row.bot_a and room == "*" else ""
             holds.append({"id": row.id, "hold_key": _digest("hold", room, bot)})
             continue
         incident = _digest("incident", _folded(row.channel), row.conversation)

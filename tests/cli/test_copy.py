@@ -124,6 +124,15 @@ async def test_a_gateway_that_writes_to_the_target_first_is_noticed(sqlite, post
     assert "already has data" in (await copy).stderr
 
 
+def test_a_source_role_that_cannot_learn_the_last_ids_is_told_so(postgres, cli):
+    with postgres.new_role() as (role, reader):
+        postgres.sql(f"GRANT SELECT ON ALL TABLES IN SCHEMA public TO {role}")
+        refusal = cli("copy", "--to", "copy.db", database=reader, fails=True).stderr
+        assert "permission denied for sequence" in refusal
+        postgres.sql(f"GRANT SELECT ON ALL SEQUENCES IN SCHEMA public TO {role}")
+        cli("copy", "--to", "copy.db", database=reader)
+
+
 def test_no_password_is_shown(sqlite, postgres, cli):
     password = postgres.parts.password or "SECRET"
     url = postgres.at(password=password)

@@ -9,7 +9,7 @@ from datetime import timedelta
 
 import pytest
 
-from loopguard_db import Config
+from loopguard_db import BlockingLoopGuard, Config
 from loopguard_db.arguments import Where
 from loopguard_db.engine import replaying
 from loopguard_db.store import schema, traffic
@@ -209,6 +209,15 @@ async def test_a_table_puts_changes_first_and_data_the_newest(
     )
     assert [row["conversation"] for row in rows] == ["'=quiet54", "'=quiet53"]
     assert "100%" in on_terminal([*CLI, "replay"], {"LOOPGUARD_DATABASE_URL": database.url})
+
+
+def test_a_role_that_may_only_read_the_events_can_replay(postgres, cli):
+    with BlockingLoopGuard(postgres.url, timeout=20) as guard:
+        guard.check(bot())
+    with postgres.new_role() as (role, auditor):
+        postgres.sql(f"GRANT SELECT ON loopguard_events, loopguard_alembic_version TO {role}")
+        postgres.sql(f"ALTER ROLE {role} SET default_transaction_read_only = on")
+        assert "would admit 1 of 1 event" in cli("replay", database=auditor).stdout
 
 
 def test_it_creates_no_database(cli, tmp_path):

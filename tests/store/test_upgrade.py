@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import uuid
-from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import asyncpg
@@ -14,8 +12,7 @@ from loopguard_db.store import schema
 from loopguard_db.store.tables import VERSION_TABLE
 from loopguard_db.store.urls import locate
 from tests.support import released
-from tests.support.databases import Postgres
-from tests.support.processes import CLI, alembic, alembic_command, on_terminal, run, script
+from tests.support.processes import alembic, alembic_command, on_terminal, run, script
 from tests.support.traffic import bot
 
 RECORDING = json.loads(released.RECORDING.read_text())
@@ -37,17 +34,6 @@ def old(blank):
 def old_postgres(server):
     with server.new_database() as database:
         yield fill(database)
-
-
-@contextmanager
-def new_role(database):
-    role = f"role_{uuid.uuid4().hex}"
-    database.sql(f"CREATE ROLE {role} LOGIN PASSWORD '{role}'")
-    try:
-        yield role, Postgres(database.at(username=role, password=role))
-    finally:
-        database.sql(f"DROP OWNED BY {role} CASCADE")
-        database.sql(f"DROP ROLE {role}")
 
 
 def revision(database):
@@ -78,6 +64,19 @@ def test_a_pruned_suppression_id_is_not_given_out_again(old):
     assert BlockingLoopGuard(old.migrate().url).hold("irc", "#ops").id == highest + 3
 
 
+def test_a_hold_that_was_typed_loosely_comes_to_bind(old):
+    for conversation, bots in [("channel:c9", "NULL, NULL"), ("*", "'U1', 'U2'")]:
+        old.sql(
+            "INSERT INTO loopguard_cooldowns (started_ms, ends_ms, dropped, reason, channel, "
+            f"conversation, bot_a, bot_b) VALUES (1, {10**14}, 0, 'held', 'Slack', "
+            f"'{conversation}', {bots})"
+        )
+    events = [bot(channel="slack", conversation=room) for room in ("C8", "C9")]
+    events.append(bot(channel="slack", sender="U2", receiver="U1"))
+    with BlockingLoopGuard(old.migrate().url, timeout=20) as guard:
+        assert [guard.check(event).reason for event in events] == ["within_budget", "held", "held"]
+
+
 def test_two_spellings_of_a_channel_come_to_share_one_budget(blank):
     schema.upgrade(locate(blank.url), to="0001")
     columns, *rows = RECORDING["loopguard_events"]
@@ -93,7 +92,9 @@ def test_two_spellings_of_a_channel_come_to_share_one_budget(blank):
     blank.sql("DELETE FROM loopguard_people")
     now = datetime.fromtimestamp(first["written_ms"] / 1000, UTC)
     ids = {name: first[name] for name in ("conversation", "receiver")}
-    with BlockingLoopGuard(blank.migrate().url, released.CONFIG, clock=lambda: now) as guard:
+    with BlockingLoopGuard(
+        blank.migrate().url, released.CONFIG, clock=lambda: now, timeout=20
+    ) as guard:
         assert guard.check(bot(channel="slack", sender=first["sender"], **ids)).remaining == 0
         others = [guard.check(bot(channel="slack", sender="stoat", **ids)) for _ in range(2)]
     assert [verdict.reason for verdict in others] == ["within_budget", "unattended_budget"]
@@ -124,8 +125,8 @@ def test_progress_rises_to_the_end(old):
     assert told[-1] == 1
 
 
-@pytest.mark.parametrize("command", [[*CLI, "migrate"], alembic_command("upgrade", "head")])
-def test_a_terminal_gets_a_progress_bar(old, command):
+def test_alembic_shows_a_progress_bar_too(old):
+    command = alembic_command("upgrade", "head")
     assert "100%" in on_terminal(command, {"LOOPGUARD_DATABASE_URL": old.url})
 
 
@@ -140,7 +141,7 @@ def test_a_view_that_a_user_built_on_ours_survives(old):
 
 
 def test_the_old_grants_are_still_enough(old_postgres):
-    with new_role(old_postgres) as (role, gateway), new_role(old_postgres) as (reader, auditor):
+    with old_postgres.new_role() as (role, gateway), old_postgres.new_role() as (reader, auditor):
         for grant in (
             f"SELECT ON {VERSION_TABLE} TO {role}",
             f"SELECT, INSERT, UPDATE ON loopguard_cooldowns TO {role}",
@@ -156,7 +157,7 @@ def test_the_old_grants_are_still_enough(old_postgres):
 
 
 def test_the_owner_of_the_old_tables_owns_the_new_ones_whoever_upgrades(server):
-    with server.new_database() as database, new_role(database) as (role, owner):
+    with server.new_database() as database, database.new_role() as (role, owner):
         database.sql(f"GRANT CREATE ON SCHEMA public TO {role}")
         fill(owner)
         database.migrate()

@@ -114,3 +114,14 @@ class Postgres(Database):
             yield Postgres(self.at(database=name))
         finally:
             self.sql(f"DROP DATABASE {name} WITH (FORCE)")
+
+    @contextmanager
+    def new_role(self):
+        """Gives the name of a role that has no grants yet, and this database as that role."""
+        role = f"role_{uuid.uuid4().hex}"
+        self.sql(f"CREATE ROLE {role} LOGIN PASSWORD '{role}'")
+        try:
+            yield role, Postgres(self.at(username=role, password=role))
+        finally:
+            self.sql(f"DROP OWNED BY {role} CASCADE")
+            self.sql(f"DROP ROLE {role}")

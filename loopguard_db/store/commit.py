@@ -114,8 +114,8 @@ def _counts(sql: Dialect) -> sa.Insert:
 WRITES: dict[str, Callable[[Dialect], sa.Insert | sa.Update | sa.Delete]] = {
     "cooldowns": _cooldowns,
     "cooldown_updates": _cooldown_updates,
+    "event_updates": _event_updates,  # A charge is placed before its batch's new events.
     "events": _events,
-    "event_updates": _event_updates,
     "count_resets": _count_resets,
     "counts": _counts,
 }

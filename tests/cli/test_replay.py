@@ -1,5 +1,6 @@
 """`replay`: the stored traffic, judged again."""
 
+import asyncio
 import csv
 import json
 import random
@@ -181,6 +182,15 @@ async def test_a_backlog_is_judged_with_what_was_written_long_before(guard, cloc
     await paced(guard, clock, [*loop(20, 1), *meanwhile, (7000, bot(sent_at=at(30)))])
     row, _ = replay({})
     assert (row["events"], row["admitted"], row["would_admit"]) == (21, 20, 20)
+
+
+async def test_a_charge_counts_against_the_checks_in_its_own_commit(open_guard, replay):
+    config = settings(ceiling=[{"maxCostPerWindow": 5, "windowSeconds": 60}])
+    guard = await open_guard(config)
+    await guard.check(bot(1))
+    await asyncio.gather(guard.charge(bot(1), 5), *(guard.check(bot()) for _ in range(5)))
+    (row,) = replay(config)
+    assert row["would_admit"] == row["admitted"] == 1
 
 
 async def test_it_changes_nothing(guard, clock, database, replay):

@@ -2,10 +2,12 @@
 
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 import uv
 
+from tests.support.openclaw import PLUGIN
 from tests.support.processes import run
 from tests.support.traffic import ROOT
 
@@ -39,6 +41,12 @@ def test_an_installed_copy_runs_demo_and_migrate(tmp_path, server, source):
             assert "up to date" in succeed(command, "migrate", "--database", database, cwd=tmp_path)
             assert "refused" in succeed(command, "demo", "--database", database, cwd=tmp_path)
     assert list(venv.glob("lib/*/site-packages/loopguard_db/py.typed"))
+
+    # OpenClaw refuses hard links, which uv makes wherever it can.
+    (tmp_path / "link").hardlink_to(next(venv.rglob("openclaw/plugin/index.js")))
+    plugin = succeed(command, "plugin", "openclaw", cwd=tmp_path, env={"TMPDIR": str(tmp_path)})
+    links = {file.name: file.stat().st_nlink for file in Path(plugin.strip()).iterdir()}
+    assert links == {file.name: 1 for file in PLUGIN.iterdir()}
 
     # No SDK is installed here.
     succeed(python, "-c", "from loopguard_db import *; import loopguard_db.channels", cwd=tmp_path)

@@ -15,12 +15,13 @@ from .doctor import doctor
 from .explain import explain
 from .holds import hold, release
 from .operate import migrate, prune
+from .plugin import plugin
 from .replay import replay
 from .reports import history, pairs, status
 
 _COMMANDS = (
     *(demo, check, migrate, status, history, pairs, release, hold, explain, replay, doctor),
-    *(prune, copy),
+    *(prune, copy, plugin),
 )
 
 

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from io import BufferedReader
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import click
@@ -42,6 +43,8 @@ _OWN_IDS = {
     default="raise",
     help="What a line gets when the database fails. Default: an error.",
 )
+# For the OpenClaw plugin, which gives its home folder. That mode finds its own files.
+@click.option("--openclaw", type=click.Path(path_type=Path), hidden=True)
 @options.config
 @options.database
 @click.option("--channel", type=click.Choice(_CHANNELS), help="Read this platform's raw payloads.")
@@ -55,6 +58,7 @@ def check(
     replay: bool,
     timeout: float,
     on_error: Literal["raise", "allow", "refuse", "fallback"],
+    openclaw: Path | None,
     config: str | None,
     database: str,
     channel: str | None,
@@ -66,6 +70,7 @@ def check(
     language can keep this as a child process.
     """
     from ..blocking import BlockingLoopGuard
+    from ..integrations.openclaw import guard_openclaw
     from ..replay import Replay
     from .lines import arrivals
     from .pipe import answer_all
@@ -88,7 +93,11 @@ def check(
             bad = answer_all(trial.engine, parse, arrivals(_chunks(file), show))
         _summarise(trial)
     else:
-        guard = BlockingLoopGuard(database, config, timeout=timeout, on_error=on_error)
+        if openclaw:
+            hosted = guard_openclaw(openclaw)  # It follows the config while this name holds it.
+            guard = hosted.guard
+        else:
+            guard = BlockingLoopGuard(database, config, timeout=timeout, on_error=on_error)
         bad = answer_all(guard.engine, parse, arrivals(_chunks(file), lambda done: None))
     if bad:
         raise click.ClickException(f"{count(bad, 'line')} could not be judged.")

@@ -1,4 +1,4 @@
-"""Finds the servers that tests start. Run as a module, it installs those that are missing."""
+"""Finds the programs that tests start. Run as a module, it installs those that are missing."""
 
 import os
 import shutil
@@ -7,7 +7,13 @@ import sys
 from pathlib import Path
 
 CONDA_PREFIX = Path(sys.prefix, "servers")
-PACKAGES = {"initdb": "postgresql", "pgbouncer": "pgbouncer", "redis-server": "redis-server"}
+PACKAGES = {
+    "initdb": "postgresql",
+    "ip": "iproute2",
+    "node": "nodejs",
+    "pgbouncer": "pgbouncer",
+    "redis-server": "redis-server",
+}
 
 
 def search(program):

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from heapq import heappop, heappush
-from typing import NamedTuple
+from operator import attrgetter
 
 from ..arguments import Where
 from ..config import Config
 from ..core import people, rules, verdicts
-from ..core.events import Event, Reason, Verdict
+from ..core.events import Event, Verdict
 from ..core.keys import Ids, Keys, keys_of
 from ..core.policy import Policy
 from ..core.requests import Charge, Check, Person
@@ -59,7 +59,8 @@ def replay(
     return list(reversed(judge.report.values()))
 
 
-class _Source(NamedTuple):
+@dataclass(slots=True)
+class _Source:
     """What the events from one sender to one receiver in one thread have in common."""
 
     ids: Ids
@@ -72,7 +73,16 @@ class _Source(NamedTuple):
     """How late an event in this conversation can be."""
 
 
+_source_columns = attrgetter(
+    *("channel", "scope", "conversation", "thread", "sender", "receiver"),
+    *("account", "aliases", "addressed"),
+)
+"""The arguments of `_Judge._new_source`."""
+
+
 class _Judge:
+    """Takes the stored events in order, and keeps the totals of those that are reported."""
+
     def __init__(self, config: Config, delays: dict[tuple[str, str, str], int]) -> None:
         self.report: dict[tuple[str, str, str], Replayed] = {}
         self._config, self._delays = config, delays
@@ -97,17 +107,7 @@ class _Judge:
             self._judge(row)
 
     def _judge(self, row: StoredEvent) -> None:
-        source = self._source(
-            row.channel,
-            row.scope,
-            row.conversation,
-            row.thread,
-            row.sender,
-            row.receiver,
-            row.account,
-            row.aliases,
-            row.addressed,
-        )
+        source = self._source(*_source_columns(row))
         self._draft.retention_ms = source.delay_ms + self._reach_ms
         if row.spoke_ms is not None or row.thread_spoke_ms is not None:
             self._hear_stored_people(source, row)
@@ -115,7 +115,7 @@ class _Judge:
         verdict, streak = source.screened, 0
         if verdict is None:
             verdict = self._check(source, row)
-            if verdict.reason is not Reason.EXEMPT:
+            if verdict is not verdicts.EXEMPT:
                 streak = self._lengthen_streak(source, row.written_ms)
         elif verdict is verdicts.HUMAN and source.policy.enabled:
             person = Person(source.ids, row.seen_ms, source.policy, row.written_ms, 0)
@@ -138,7 +138,7 @@ class _Judge:
         outcome = rules.apply(draft, Check(ids, row.seen_ms, source.event, policy, row.written_ms))
         verdict = outcome.verdict if isinstance(outcome, rules.Trip) else outcome
         assert isinstance(verdict, Verdict)
-        if verdict.reason is Reason.WITHIN_BUDGET:
+        if verdict.remaining is not None:  # It was counted.
             draft.count_in_streak(ids, source.keys.pair, row.written_ms)
         if row.cost and policy.ceiling:
             charge = Charge(ids, row.seen_ms, policy, None, int(row.cost))

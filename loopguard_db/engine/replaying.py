@@ -153,6 +153,8 @@ class _Judge:
         if row.spoke_ms is not None:
             people.spoke_in_conversation(draft, source.ids, row.spoke_ms)
         if row.thread_spoke_ms is not None:
+            # The rule counts the streak since then only if its events are kept for that long.
+            draft.keep_until += max(0, row.seen_ms - row.thread_spoke_ms)
             people.spoke_in_thread(draft, source.ids, row.thread_spoke_ms)
             self._end_streaks(source)
 

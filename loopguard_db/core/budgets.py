@@ -6,7 +6,6 @@ all alike, so another kind takes a class here, a reason and a setting.
 
 from abc import ABC, abstractmethod
 from bisect import insort
-from functools import lru_cache
 from operator import attrgetter
 from typing import ClassVar, NamedTuple
 
@@ -14,11 +13,11 @@ from .draft import NOTHING, Draft
 from .events import Reason
 from .keys import Ids, digest, keys_of
 from .policy import MILLION, CostLimit, Limit, Policy
-from .requests import Check
-from .state import Cooldown, Entry, Questions, Row, Since, Span, Window
+from .state import Cooldown, Entry, EventRow, Questions, Row, Since, Span, Window
 from .times import DAY_MS, FOREVER
 from .windows import fullest
 
+UNLIMITED = 2**62
 STREAK_COOLDOWN_MS = 600_000
 STREAK_COOLDOWN_GROWTH = 4
 FEED_PACE_MS = 20_000
@@ -51,40 +50,64 @@ class Budget(ABC):
     @abstractmethod
     def __init__(self, ids: Ids) -> None: ...
 
-    def ask(self, questions: Questions, check: Check) -> None:  # noqa: B027
+    def ask(  # noqa: B027
+        self, questions: Questions, policy: Policy, clock: int | None, sent: int | None
+    ) -> None:
         """Ask for the windows that `room` will look at."""
 
-    def hear(self, draft: Draft, check: Check, entry: Entry, written: int) -> Entry:
-        """Give the entry as a new message leaves it, whether that is admitted or not."""
-        return entry
+    def hear(self, draft: Draft, policy: Policy, written: int) -> None:  # noqa: B027
+        """Take note of a new message, before it is known whether that will be admitted."""
 
     @abstractmethod
-    def room(self, draft: Draft, check: Check, entry: Entry, written: int) -> int | Spent | None:
-        """How many more events fit, this one included. None if no limit here is on events."""
+    def room(self, draft: Draft, policy: Policy, written: int) -> int | Spent:
+        """How many more events fit, this one included."""
 
     @abstractmethod
-    def count(self, draft: Draft, entry: Entry, written: int) -> None:
+    def count(self, draft: Draft, event: EventRow) -> None:
         """Count an admitted event."""
 
-    def tripped(self, draft: Draft, entry: Entry, cooldown: Cooldown) -> Entry:
-        """Give the entry as a trip leaves it."""
-        return entry | {"cooldown": cooldown}
+    def trip(self, draft: Draft, cooldown: Cooldown) -> None:
+        self._edit(draft)["cooldown"] = cooldown
 
     @abstractmethod
-    def released(self, draft: Draft, entry: Entry) -> Entry:
-        """Give the entry as an operator's release leaves it."""
+    def release(self, draft: Draft) -> None:
+        """An operator has ended its cooldown."""
 
-    def person_spoke(self, draft: Draft, entry: Entry, spoke: int) -> Entry:
-        """Give the entry as a person's message leaves it."""
-        return entry
+    def person_spoke(self, draft: Draft, spoke: int) -> None:  # noqa: B027
+        """A person spoke at this time, where this budget counts."""
 
     @abstractmethod
     def covers(self) -> Row:
         """The columns that say whom its cooldowns suppress."""
 
+    def entry(self, draft: Draft) -> Entry:
+        value = draft.values.get(self.row)
+        return value[self.name] if value and self.name in value else NOTHING
+
+    def _edit(self, draft: Draft) -> Entry:
+        return draft.edit(self.row).setdefault(self.name, {})
+
+    def _replace(self, draft: Draft, entry: Entry) -> None:
+        draft.edit(self.row)[self.name] = entry
+
+    def _lift(self, draft: Draft, spoke: int) -> bool:
+        """End the cooldown, if any, for a person's message. False if that was written before it."""
+        cooldown = self.entry(draft).get("cooldown")
+        if cooldown is None:
+            return True
+        # A cooldown that starts in the future was tripped before the clock stepped back.
+        if spoke < cooldown["started"] <= draft.now:
+            return False
+        if cooldown["ends"] > draft.now:
+            draft.end_cooldown(cooldown["key"], spoke, "person", "a person spoke")
+        return True
+
 
 class Pair(Budget):
-    """Two bots in one conversation, in both directions. It counts the stored events themselves."""
+    """Two bots in one conversation, in both directions. It counts the stored events themselves.
+
+    Each event carries the time of the restart before it as its *round*, and counts only in that.
+    """
 
     __slots__ = ()
     reason = Reason.PAIR_BUDGET
@@ -94,31 +117,31 @@ class Pair(Budget):
         self.ids, self.row, self.key = ids, keys.conversation, keys.pair
         self.name = f"{self.reason}:{keys.pair}"
 
-    def ask(self, questions: Questions, check: Check) -> None:
-        at = FOREVER if check.sent is None else check.sent
-        if check.clock is not None and check.clock < at:
-            at = check.clock
-        _widen(questions.event_times, self.key, at, check.policy.window_seconds * 1000)
+    def ask(
+        self, questions: Questions, policy: Policy, clock: int | None, sent: int | None
+    ) -> None:
+        at = FOREVER if sent is None else sent
+        if clock is not None and clock < at:
+            at = clock
+        _widen(questions.event_times, self.key, at, policy.window_seconds * 1000)
 
-    def room(self, draft: Draft, check: Check, entry: Entry, written: int) -> int | Spent:
-        most, seconds = check.policy.max_events_per_window, check.policy.window_seconds
-        times = draft.event_times(self.key, entry.get("restarted", 0))
+    def room(self, draft: Draft, policy: Policy, written: int) -> int | Spent:
+        most, seconds = policy.max_events_per_window, policy.window_seconds
+        times = draft.event_times(self.key, self.entry(draft).get("restarted", 0))
         room = most - fullest(times, written, seconds * 1000)
-        return room if room > 0 else Spent(most, seconds, check.policy.cooldown_seconds * 1000)
+        return room if room > 0 else Spent(most, seconds, policy.cooldown_seconds * 1000)
 
-    def count(self, draft: Draft, entry: Entry, written: int) -> None:
-        round_ = entry.get("restarted", 0)
-        draft.changes.events[-1]["round"] = round_
-        insort(draft.event_times(self.key, round_), written)
+    def count(self, draft: Draft, event: EventRow) -> None:
+        event["round"] = round_ = self.entry(draft).get("restarted", 0)
+        insort(draft.event_times(self.key, round_), event["written_ms"])
 
-    def tripped(self, draft: Draft, entry: Entry, cooldown: Cooldown) -> Entry:
-        # Events carry the time of the restart before them as their round, so it must rise.
-        restarted = max(draft.now, entry.get("restarted", 0) + 1)
+    def trip(self, draft: Draft, cooldown: Cooldown) -> None:
+        restarted = max(draft.now, self.entry(draft).get("restarted", 0) + 1)
         expires = max(draft.keep_until, cooldown["ends"])
-        return {"cooldown": cooldown, "restarted": restarted, "expires": expires}
+        self._replace(draft, {"cooldown": cooldown, "restarted": restarted, "expires": expires})
 
-    def released(self, draft: Draft, entry: Entry) -> Entry:
-        return _without(entry, "cooldown")
+    def release(self, draft: Draft) -> None:
+        del self._edit(draft)["cooldown"]  # The trip has already restarted it.
 
     def covers(self) -> Row:
         bot_a, bot_b = sorted((self.ids.sender, self.ids.receiver))
@@ -136,28 +159,29 @@ class Unattended(Budget):
         self.name = f"{self.reason}:{ids.receiver}"
         self.key = digest("receiver", ids.channel, ids.scope, ids.conversation, ids.receiver)
 
-    def ask(self, questions: Questions, check: Check) -> None:
-        at = FOREVER if check.clock is None else check.clock
-        for limit in check.policy.unattended:
-            _widen(questions.count_times, self.key, at, limit.window_seconds * 1000)
+    def ask(
+        self, questions: Questions, policy: Policy, clock: int | None, sent: int | None
+    ) -> None:
+        reach = 1000 * max(limit.window_seconds for limit in policy.unattended)
+        _widen(questions.count_times, self.key, FOREVER if clock is None else clock, reach)
 
-    def room(self, draft: Draft, check: Check, entry: Entry, written: int) -> int | Spent | None:
-        times = draft.count_times(self.key)
-        limits = check.policy.unattended
+    def room(self, draft: Draft, policy: Policy, written: int) -> int | Spent:
+        times, limits = draft.count_times(self.key), policy.unattended
         used = [fullest(times, draft.now, limit.window_seconds * 1000) for limit in limits]
         return _tightest(limits, used)
 
-    def count(self, draft: Draft, entry: Entry, written: int) -> None:
-        draft.edit(self.row)[self.name] = entry  # So that a person's message finds this budget.
+    def count(self, draft: Draft, event: EventRow) -> None:
+        self._edit(draft)  # An entry, even an empty one, is how a person's message finds it.
         draft.add_count(self.key, draft.now, events=1)
 
-    def released(self, draft: Draft, entry: Entry) -> Entry:
+    def release(self, draft: Draft) -> None:
         draft.forget_counts(self.key, FOREVER)
-        return NOTHING
+        self._replace(draft, {})
 
-    def person_spoke(self, draft: Draft, entry: Entry, spoke: int) -> Entry:
+    def person_spoke(self, draft: Draft, spoke: int) -> None:
         draft.forget_counts(self.key, spoke)
-        return NOTHING if _lift(draft, entry, spoke) else entry
+        if self._lift(draft, spoke):
+            self._replace(draft, {})
 
     def covers(self) -> Row:
         return {"conversation": self.ids.conversation, "receiver": self.ids.receiver}
@@ -173,27 +197,32 @@ class Streak(Budget):
         self.ids, self.row = ids, keys_of(ids).thread
         self.name = f"{self.reason}:{ids.receiver}"
 
-    def hear(self, draft: Draft, check: Check, entry: Entry, written: int) -> Entry:
-        newest = min(entry.get("newest", written), draft.now)  # The clock may have stepped back.
-        if written - newest >= check.policy.streak_gap_seconds * 1000:
-            entry = _without(entry, "count", "senders", "feed", "lone_sender", "lone_messages")
+    def hear(self, draft: Draft, policy: Policy, written: int) -> None:
+        entry = self._edit(draft)
+        newest = entry.get("newest", written)
+        if newest > draft.now:  # The clock has stepped back.
+            newest = draft.now
+        if written - newest >= policy.streak_gap_seconds * 1000:
+            # Only the last cooldown outlives a gap, since the next one grows from it.
+            entry = {"cooldown": entry["cooldown"]} if "cooldown" in entry else {}
+            self._replace(draft, entry)
         elif "lone_sender" in entry:
-            entry = self._tell_feed_from_loop(entry, draft.now)
-        entry = entry | {"newest": written if written > newest else newest}
-        draft.edit(self.row)[self.name] = entry
-        return entry
+            self._tell_feed_from_loop(entry, draft.now)
+        entry["newest"] = written if written > newest else newest
 
-    def _tell_feed_from_loop(self, entry: Entry, now: int) -> Entry:
+    def _tell_feed_from_loop(self, entry: Entry, now: int) -> None:
         """A loop dies when we go quiet. A feed goes on through the cooldown, alone and steadily."""
-        cooldown, messages = entry["cooldown"], entry["lone_messages"]
-        alone = self.ids.sender == entry["lone_sender"]
+        cooldown, alone = entry["cooldown"], self.ids.sender == entry["lone_sender"]
         if alone and now < cooldown["ends"]:
-            return entry | {"lone_messages": messages + 1}
-        steady = messages * FEED_PACE_MS <= cooldown["ends"] - cooldown["started"]
-        return _without(entry, "lone_sender", "lone_messages") | {"feed": alone and steady}
+            entry["lone_messages"] += 1
+            return
+        steady = entry["lone_messages"] * FEED_PACE_MS <= cooldown["ends"] - cooldown["started"]
+        entry["feed"] = alone and steady
+        del entry["lone_sender"], entry["lone_messages"]
 
-    def room(self, draft: Draft, check: Check, entry: Entry, written: int) -> int | Spent:
-        most = (check.policy.max_streak or 0) * (FEED_STREAKS if entry.get("feed") else 1)
+    def room(self, draft: Draft, policy: Policy, written: int) -> int | Spent:
+        entry = self.entry(draft)
+        most = (policy.max_streak or 0) * (FEED_STREAKS if entry.get("feed") else 1)
         room = most - entry.get("count", 0)
         if room > 0:
             return room
@@ -203,40 +232,37 @@ class Streak(Budget):
         grown = (last["ends"] - last["started"]) * STREAK_COOLDOWN_GROWTH
         return Spent(most, None, min(grown, DAY_MS))
 
-    def count(self, draft: Draft, entry: Entry, written: int) -> None:
-        senders = entry.get("senders", [])
-        if self.ids.sender not in senders:
-            senders = [*senders, self.ids.sender]
-        counted: Entry = {"count": entry.get("count", 0) + 1, "senders": senders}
-        draft.edit(self.row)[self.name] = entry | counted
+    def count(self, draft: Draft, event: EventRow) -> None:
+        entry = self.entry(draft)  # `hear` has made it, and marked it as changed.
+        entry["count"] = entry.get("count", 0) + 1
+        if self.ids.sender not in entry.get("senders", ()):
+            entry.setdefault("senders", []).append(self.ids.sender)
 
-    def tripped(self, draft: Draft, entry: Entry, cooldown: Cooldown) -> Entry:
-        return {
-            "cooldown": cooldown,
-            "newest": entry["newest"],
-            "lone_sender": self.ids.sender,
-            "lone_messages": 1,
-        }
+    def trip(self, draft: Draft, cooldown: Cooldown) -> None:
+        newest, sender = self.entry(draft)["newest"], self.ids.sender
+        self._replace(
+            draft,
+            {"cooldown": cooldown, "newest": newest, "lone_sender": sender, "lone_messages": 1},
+        )
 
-    def released(self, draft: Draft, entry: Entry) -> Entry:
-        return NOTHING
+    def release(self, draft: Draft) -> None:
+        self._replace(draft, {})
 
-    def person_spoke(self, draft: Draft, entry: Entry, spoke: int) -> Entry:
-        if not _lift(draft, entry, spoke):
-            return entry
+    def person_spoke(self, draft: Draft, spoke: int) -> None:
+        entry = self.entry(draft)
+        if not self._lift(draft, spoke):
+            return
         if not entry.get("count") or not spoke < entry["newest"] <= draft.now:
-            return NOTHING
+            self._replace(draft, {})
+            return
         # The person's message came late, so those written after it are still a streak.
-        count = entry["count"]
+        senders, count = entry["senders"], entry["count"]
         # If it is so late that some of those may have been pruned, the whole streak stands.
         if draft.now - spoke < draft.keep_until - draft.now:
-            pairs = {s: keys_of(self.ids._replace(sender=s)).pair for s in entry["senders"]}
-            after = sum(
-                draft.counted_since(Since(pair, sender, self.ids.thread, spoke))
-                for sender, pair in pairs.items()
-            )
-            count = min(after, count)
-        return {"count": count, "senders": entry["senders"], "newest": entry["newest"]}
+            pairs = {sender: keys_of(self.ids._replace(sender=sender)).pair for sender in senders}
+            since = (Since(pair, sender, self.ids.thread, spoke) for sender, pair in pairs.items())
+            count = min(count, sum(map(draft.counted_since, since)))
+        self._replace(draft, {"count": count, "senders": senders, "newest": entry["newest"]})
 
     def covers(self) -> Row:
         ids, thread = self.ids, self.ids.thread or None
@@ -253,47 +279,38 @@ class Ceiling(Budget):
         self.ids, self.name = ids, self.reason.value
         self.row = self.key = digest("ceiling", ids.channel, ids.scope, ids.receiver)
 
-    def ask(self, questions: Questions, check: Check) -> None:
-        for limit in check.policy.ceiling:
-            questions.totals.add(Window(self.key, check.clock, limit.window_seconds * 1000))
+    def ask(
+        self, questions: Questions, policy: Policy, clock: int | None, sent: int | None
+    ) -> None:
+        for limit in policy.ceiling:
+            questions.totals.add(Window(self.key, clock, limit.window_seconds * 1000))
 
-    def room(self, draft: Draft, check: Check, entry: Entry, written: int) -> int | Spent | None:
+    def room(self, draft: Draft, policy: Policy, written: int) -> int | Spent:
         used = []
-        for limit in check.policy.ceiling:
-            events, cost = draft.total(Window(self.key, check.clock, limit.window_seconds * 1000))
+        for limit in policy.ceiling:
+            events, cost = draft.total(self.key, limit.window_seconds * 1000)
             used.append(events if isinstance(limit, Limit) else int(cost))
-        return _tightest(check.policy.ceiling, used)
+        return _tightest(policy.ceiling, used)
 
-    def count(self, draft: Draft, entry: Entry, written: int) -> None:
+    def count(self, draft: Draft, event: EventRow) -> None:
         draft.edit(self.row, draft.keep_until)  # So that two replicas cannot both take the last.
         draft.add_count(self.key, draft.now, events=1)
 
     def charge(self, draft: Draft, admitted_at: int, millionths: int) -> None:
         """Count a cost at the time of its event, unless a release has since forgiven that."""
-        if admitted_at >= draft.read(self.row).get(self.name, NOTHING).get("restarted", 0):
+        if admitted_at >= self.entry(draft).get("restarted", 0):
             draft.add_count(self.key, admitted_at, cost=millionths)
 
-    def released(self, draft: Draft, entry: Entry) -> Entry:
+    def release(self, draft: Draft) -> None:
         draft.forget_counts(self.key, FOREVER)
-        return {"restarted": draft.now}
+        self._replace(draft, {"restarted": draft.now})
 
     def covers(self) -> Row:
         return {"receiver": self.ids.receiver}
 
 
 KINDS: dict[str, type[Budget]] = {kind.reason: kind for kind in (Pair, Unattended, Streak, Ceiling)}
-
-
-def budgets_of(ids: Ids, policy: Policy) -> tuple[Budget, ...]:
-    """The budgets that a policy switches on, in the order in which they are tried."""
-    return _budgets(
-        ids, True, bool(policy.unattended), bool(policy.max_streak), bool(policy.ceiling)
-    )
-
-
-@lru_cache(maxsize=2048)
-def _budgets(ids: Ids, *switches: bool) -> tuple[Budget, ...]:
-    return tuple(kind(ids) for kind, on in zip(KINDS.values(), switches, strict=True) if on)
+"""Every kind, by the reason that it gives."""
 
 
 def _widen(spans: dict[int, Span], key: int, at: int, reach: int) -> None:
@@ -305,9 +322,9 @@ def _widen(spans: dict[int, Span], key: int, at: int, reach: int) -> None:
         span["reach_ms"] = max(span["reach_ms"], reach)
 
 
-def _tightest(limits: tuple[Limit | CostLimit, ...], used: list[int]) -> int | Spent | None:
+def _tightest(limits: tuple[Limit | CostLimit, ...], used: list[int]) -> int | Spent:
     """The longest full window, whose length is the cooldown, or else the least room in any."""
-    full, rooms = [], []
+    full, room = [], UNLIMITED
     for limit, amount in zip(limits, used, strict=True):
         seconds = limit.window_seconds
         if isinstance(limit, CostLimit):
@@ -316,22 +333,5 @@ def _tightest(limits: tuple[Limit | CostLimit, ...], used: list[int]) -> int | S
         elif amount >= limit.max_events_per_window:
             full.append(Spent(limit.max_events_per_window, seconds, seconds * 1000))
         else:
-            rooms.append(limit.max_events_per_window - amount)
-    return max(full, key=attrgetter("cooldown_ms")) if full else min(rooms, default=None)
-
-
-def _lift(draft: Draft, entry: Entry, spoke: int) -> bool:
-    """End the cooldown, if any, for a person's message. False if that was written before it."""
-    cooldown = entry.get("cooldown")
-    if cooldown is None:
-        return True
-    # A cooldown that starts in the future was tripped before the clock stepped back.
-    if spoke < cooldown["started"] <= draft.now:
-        return False
-    if cooldown["ends"] > draft.now:
-        draft.end_cooldown(cooldown["key"], spoke, "person", "a person spoke")
-    return True
-
-
-def _without(entry: Entry, *names: str) -> Entry:
-    return {name: value for name, value in entry.items() if name not in names}  # type: ignore[return-value]
+            room = min(room, limit.max_events_per_window - amount)
+    return max(full, key=attrgetter("cooldown_ms")) if full else room

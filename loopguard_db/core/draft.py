@@ -6,11 +6,16 @@ was loaded stays as it was.
 
 from bisect import bisect_right, insort
 
+from pydantic_core import from_json, to_json
+
 from .keys import digest
 from .state import Changes, Entry, EventRow, MessageName, Row, Since, State, Stored, Value, Window
 
 NOTHING: Entry = {}
-_ABSENT = Stored(version=0, value={}, expires_ms=0)
+"""Stands for an entry that is not there. Never change it."""
+
+_NO_VALUE: Value = {}
+_ABSENT = Stored(version=0, value="{}", expires_ms=0)
 
 
 class Draft:
@@ -23,26 +28,27 @@ class Draft:
 
         # Of the request in hand.
         self.group = 0
+        self.clock: int | None = None
         self.now = state.now
         self.keep_until = state.now
 
+        self.values: dict[int, Value] = {k: from_json(s.value) for k, s in state.states.items()}
         self._rows: dict[int, Row] = {}
         self._event_times: dict[tuple[int, int], list[int]] = {}
         self._count_times: dict[int, list[int]] = {}
         self._counts: dict[int, dict[int, Row]] = {}
-        self._forgotten: dict[int, int] = {}
-        self._messages: dict[tuple[int, str, str | None], EventRow] = {}
+        self._forgotten: set[int] = set()
+        self._messages: dict[MessageName, EventRow] = {}
         self._copies: dict[int, EventRow] = {}
         self._cooldowns: dict[tuple[int, int], Row] = {}
 
     # State rows.
 
     def exists(self, key: int) -> bool:
-        return key in self._rows or key in self.state.states
+        return key in self.values
 
     def read(self, key: int) -> Value:
-        row = self._rows.get(key)
-        return self.state.states.get(key, _ABSENT).value if row is None else row["value"]
+        return self.values.get(key, _NO_VALUE)
 
     def edit(self, key: int, keep_until: int = 0) -> Value:
         """A state row's value, to change. Nobody else may have written the row in the meantime."""
@@ -55,13 +61,18 @@ class Draft:
                 "read_version": stored.version,
                 # From the clock, so that a row that is pruned and made anew repeats no version.
                 "version": stored.version + 1 if stored.version else max(self.now, 1),
-                "value": stored.value.copy(),
                 "expires_ms": stored.expires_ms,
             }
-            self.changes.states.append(row)
         if keep_until > row["expires_ms"]:
             row["expires_ms"] = keep_until
-        return row["value"]  # type: ignore[no-any-return]
+        return self.values.setdefault(key, {})
+
+    def finish(self) -> Changes:
+        """Give all that has changed."""
+        for key, row in self._rows.items():
+            row["value"] = to_json(self.values[key]).decode()
+        self.changes.states = list(self._rows.values())
+        return self.changes
 
     # Events.
 
@@ -75,20 +86,24 @@ class Draft:
             times = self._event_times[pair_key, round_] = sorted(stored)
         return times
 
-    def add_event(self, row: EventRow) -> None:
+    def add_event(self, row: EventRow, name: MessageName | None = None) -> None:
         self.changes.events.append(row)
-        if "message_id" in row:
-            self._messages[row["pair_key"], row["sender"], row["message_id"]] = row
-        if row["deliveries"]:
-            self._messages[row["pair_key"], row["sender"], None] = row
+        if name:
+            self._messages[name] = row
 
     def message(self, name: MessageName) -> EventRow | None:
         """The event of this name, unless it has expired."""
-        row = self._messages.get(name)
+        row = self._messages.get(name) if name.message_id else self._newest_added(name)
         if row is None and (stored := self.state.messages.get(name)):
             # One copy for both of its names, with and without the message id.
             row = self._copies.setdefault(stored["id"], stored.copy())
         return row if row and row["expires_ms"] > self.now else None
+
+    def _newest_added(self, name: MessageName) -> EventRow | None:
+        for row in reversed(self.changes.events):
+            if row["deliveries"] and (row["pair_key"], row["sender"]) == name[:2]:
+                return row
+        return None
 
     def update_event(
         self, row: EventRow, *, deliveries: int = 0, addressed: int = 0, cost: int = 0
@@ -123,12 +138,13 @@ class Draft:
             self._count_times[key] = times
         return times
 
-    def total(self, window: Window) -> tuple[int, float]:
-        """The events and the cost that are counted within a window's length of now."""
-        forgotten = window.key in self._forgotten
-        events, cost = (0, 0.0) if forgotten else self.state.totals.get(window, (0, 0.0))
-        for at, row in self._counts.get(window.key, {}).items():
-            if abs(at - self.now) < window.length_ms:
+    def total(self, key: int, length_ms: int) -> tuple[int, float]:
+        """The events and the cost that are counted under a key, within so long of now."""
+        events, cost = 0, 0.0
+        if key not in self._forgotten:
+            events, cost = self.state.totals.get(Window(key, self.clock, length_ms), (0, 0.0))
+        for at, row in self._counts.get(key, {}).items():
+            if abs(at - self.now) < length_ms:
                 events, cost = events + row["events"], cost + row["cost"]
         return events, cost
 
@@ -146,7 +162,7 @@ class Draft:
     def forget_counts(self, key: int, until: int) -> None:
         """Delete what is counted under a key, up to and including a time."""
         self.changes.count_resets.append({"group": self.group, "key": key, "until_ms": until})
-        self._forgotten[key] = until
+        self._forgotten.add(key)
         times, rows = self.count_times(key), self._counts.get(key, {})
         del times[: bisect_right(times, until)]
         for at in [at for at in rows if at <= until]:

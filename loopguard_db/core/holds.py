@@ -57,7 +57,6 @@ def hold_key(conversation: str, bot: str | None = None) -> int:
     return digest("hold", room, bot.lower() if bot and room == ALL else "")
 
 
-@lru_cache(maxsize=2048)
 def hold_keys(ids: Ids, aliases: tuple[str, ...]) -> tuple[int, ...]:
     """The keys of all the holds that could cover a message."""
     return (*map(hold_key, (ids.conversation, *aliases)), *_wide_keys(ids.sender, ids.receiver))

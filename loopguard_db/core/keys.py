@@ -27,7 +27,7 @@ class Ids(NamedTuple):
 
     @classmethod
     def of(cls, event: Event) -> "Ids":
-        return cls(
+        ids = (
             event.channel,
             event.scope or "",
             event.conversation or "",
@@ -35,6 +35,7 @@ class Ids(NamedTuple):
             event.sender or "",
             event.receiver or "",
         )
+        return tuple.__new__(cls, ids)  # Twice as fast as calling the class.
 
 
 class Keys(NamedTuple):
@@ -50,8 +51,7 @@ class Keys(NamedTuple):
     """The state row that says when a budget last tripped in the conversation, in any scope."""
 
 
-# The same few bots send most of the events, and a look-up costs a tenth of the digests.
-@lru_cache(maxsize=2048)
+@lru_cache(maxsize=1024)
 def keys_of(ids: Ids) -> Keys:
     where = ids.channel, ids.scope, ids.conversation
     conversation = digest("conversation", *where)

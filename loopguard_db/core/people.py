@@ -2,9 +2,9 @@
 
 from .budgets import Budget, Streak, Unattended
 from .draft import NOTHING, Draft
-from .keys import Ids, Keys, keys_of
+from .keys import Ids, keys_of
 from .requests import Person
-from .state import EventRow
+from .state import EventRow, Value
 
 IN_CONVERSATION = "person"
 IN_THREAD = "person in thread"
@@ -30,15 +30,12 @@ def spoke_in_thread(draft: Draft, ids: Ids, spoke: int) -> None:
     _restart(draft, ids, spoke, Streak, keys_of(ids).thread, IN_THREAD)
 
 
-def log_on_event(draft: Draft, keys: Keys, row: EventRow) -> None:
+def log_on_event(conversation: Value, thread: Value, row: EventRow) -> None:
     """Have the first event after a person's message say so, for the sake of replays."""
-    value = draft.read(keys.conversation)
-    if IN_CONVERSATION in value and value[IN_CONVERSATION].get("unlogged"):
-        row["spoke_ms"] = _logged(draft, keys.conversation, IN_CONVERSATION)
-    if keys.thread != keys.conversation:
-        value = draft.read(keys.thread)
-    if IN_THREAD in value and value[IN_THREAD].get("unlogged"):
-        row["thread_spoke_ms"] = _logged(draft, keys.thread, IN_THREAD)
+    if IN_CONVERSATION in conversation and conversation[IN_CONVERSATION].pop("unlogged", False):
+        row["spoke_ms"] = conversation[IN_CONVERSATION]["at"]
+    if IN_THREAD in thread and thread[IN_THREAD].pop("unlogged", False):
+        row["thread_spoke_ms"] = thread[IN_THREAD]["at"]
 
 
 def _is_news(draft: Draft, person: Person, spoke: int, row: int, name: str) -> bool:
@@ -52,14 +49,7 @@ def _is_news(draft: Draft, person: Person, spoke: int, row: int, name: str) -> b
 def _restart(draft: Draft, ids: Ids, spoke: int, kind: type[Budget], row: int, name: str) -> None:
     value = draft.edit(row, draft.keep_until)
     value[name] = {"at": spoke, "unlogged": True}
-    for entry_name, entry in list(value.items()):
+    for entry_name in list(value):
         reason, _, receiver = entry_name.partition(":")
         if reason == kind.reason:
-            budget = kind(ids._replace(receiver=receiver))
-            value[entry_name] = budget.person_spoke(draft, entry, spoke)
-
-
-def _logged(draft: Draft, row: int, name: str) -> int:
-    value = draft.edit(row)
-    value[name] = {"at": value[name]["at"]}
-    return value[name]["at"]
+            kind(ids._replace(receiver=receiver)).person_spoke(draft, spoke)

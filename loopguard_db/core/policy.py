@@ -90,6 +90,17 @@ class Policy:
         return bool(self.exempt_senders) and sender in self._exempt
 
     @cached_property
+    def budgets(self) -> tuple[str, ...]:
+        """The reason of each budget that is switched on, in the order in which they are tried."""
+        switches = {
+            "pair_budget": True,
+            "unattended_budget": self.unattended,
+            "streak": self.max_streak,
+            "ceiling": self.ceiling,
+        }
+        return tuple(reason for reason, on in switches.items() if on)
+
+    @cached_property
     def longest_window_ms(self) -> int:
         """For how long an admitted event may bear on a verdict."""
         others = [limit.window_seconds for limit in self.unattended + self.ceiling]

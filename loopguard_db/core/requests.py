@@ -1,10 +1,12 @@
 """What `rules.decide` can be asked to do. Whatever changes a budget is one of these."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .events import Event, Reason
 from .keys import Ids
 from .policy import Policy
+from .route import Route, route_of
+from .state import MessageName
 
 _NOWHERE = Ids("", "", "")
 
@@ -15,12 +17,19 @@ class Check:
 
     ids: Ids
     clock: int | None
-    """The time by an injected clock, or None to go by the database's."""
+    """The time by an injected clock, or None to use the database's."""
     event: Event
     policy: Policy
     sent: int | None
     heard: float = 0.0
     """When the guard was asked, on `time.monotonic`."""
+    route: Route = field(init=False, compare=False)
+    message: MessageName | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.route = route_of(self.ids, self.event.aliases, self.policy.budgets)
+        id_ = self.event.message_id
+        self.message = MessageName(self.route.keys.pair, self.ids.sender, id_) if id_ else None
 
 
 @dataclass(slots=True)

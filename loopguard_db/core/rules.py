@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from . import people, verdicts
-from .budgets import KINDS, Budget, Ceiling, Spent, budgets_of
-from .draft import NOTHING, Draft
+from .budgets import KINDS, UNLIMITED, Budget, Ceiling, Spent
+from .draft import Draft
 from .events import Event, Reason, Verdict
-from .holds import hold_keys
 from .keys import keys_of
 from .policy import Policy
 from .requests import Charge, Check, Person, Release, Request
-from .state import Changes, Cooldown, Entry, EventRow, MessageName, Questions, Since, State
+from .state import Changes, Cooldown, EventRow, MessageName, Questions, Since, State
 from .times import DAY_MS, FOREVER, HOUR_MS
 
 MAX_DELIVERIES = 10
@@ -69,23 +68,22 @@ def ask(requests: Sequence[Request]) -> Questions:
     """What `decide` needs to know about these requests."""
     clocks = [request.clock for request in requests if request.clock is not None]
     questions = Questions(min(clocks, default=None), max(clocks, default=None))
-    states = questions.states
     for request in requests:
-        ids, keys = request.ids, keys_of(request.ids)
-        states.add(keys.conversation)
-        states.add(keys.thread)
         if isinstance(request, Check):
-            states.add(keys.incident)
-            questions.holds.update(hold_keys(ids, request.event.aliases))
-            if request.event.message_id is not None:
-                questions.messages.add(MessageName(keys.pair, ids.sender, request.event.message_id))
-            for budget in budgets_of(ids, request.policy):
-                states.add(budget.row)
-                budget.ask(questions, request)
-        elif isinstance(request, Charge | Release):
-            states.add(Ceiling(ids).row)
-            if isinstance(request, Charge):
-                questions.messages.add(MessageName(keys.pair, ids.sender, request.message_id))
+            route = request.route
+            questions.states.update(route.states)
+            questions.holds.update(route.holds)
+            if request.message:
+                questions.messages.add(request.message)
+            for budget in route.budgets:
+                budget.ask(questions, request.policy, request.clock, request.sent)
+            continue
+        ids, keys = request.ids, keys_of(request.ids)
+        questions.states.update((keys.conversation, keys.thread))
+        if isinstance(request, Charge | Release):
+            questions.states.add(Ceiling(ids).row)
+        if isinstance(request, Charge):
+            questions.messages.add(MessageName(keys.pair, ids.sender, request.message_id))
     return questions
 
 
@@ -96,18 +94,21 @@ def decide(requests: Sequence[Request], state: State, retention_ms: int) -> Deci
     """
     draft, groups = Draft(state, retention_ms), _groups(requests)
     outcomes: list[Outcome] = []
-    for request, draft.group in zip(requests, groups, strict=True):
+    for request, group in zip(requests, groups, strict=True):
+        draft.group = group
         outcomes.append(apply(draft, request))
-    return Decision(outcomes, groups, draft.changes, draft.unanswered)
+    return Decision(outcomes, groups, draft.finish(), draft.unanswered)
 
 
 def apply(draft: Draft, request: Request) -> Outcome:
     """Decide one request, and leave the draft as the next one must find it."""
-    draft.now = draft.keep_until = draft.state.now if request.clock is None else request.clock
+    draft.clock = clock = request.clock
+    draft.now = draft.keep_until = draft.state.now if clock is None else clock
     if isinstance(request, (Check, Person, Charge)):
         draft.keep_until += max(draft.retention_ms, request.policy.longest_window_ms)
     if isinstance(request, Check):
-        return _check(draft, request)
+        outcome = _check(draft, request)
+        return _observed(outcome) if request.policy.observe_only else outcome
     if isinstance(request, Charge):
         return _charge(draft, request)
     if isinstance(request, Person):
@@ -124,10 +125,7 @@ def _groups(requests: Sequence[Request]) -> list[int]:
 
     That is those of one conversation or, since a ceiling spans conversations, of one channel.
     """
-    wide = any(
-        isinstance(r, Release) or (isinstance(r, (Check, Charge)) and r.policy.ceiling)
-        for r in requests
-    )
+    wide = any([r.policy.ceiling if hasattr(r, "policy") else True for r in requests])  # noqa: C419
     numbers: dict[tuple[str, str], int] = {}
     return [
         numbers.setdefault((r.ids.channel, "" if wide else r.ids.conversation), len(numbers))
@@ -144,47 +142,65 @@ class _Running(NamedTuple):
 
 
 def _check(draft: Draft, check: Check) -> Verdict | Trip:
-    ids, policy, message_id = check.ids, check.policy, check.event.message_id
-    exempt = policy.exempts(ids.sender)
-    budgets = () if exempt else budgets_of(ids, policy)
-    entries = [draft.read(budget.row).get(budget.name, NOTHING) for budget in budgets]
-    running = _running(draft, check, budgets, entries)
+    policy = check.policy
+    budgets = () if policy.exempts(check.ids.sender) else check.route.budgets
+    running = _running(draft, check, budgets)
 
-    outcome: Verdict | Trip
-    if message_id and (
-        first := draft.message(MessageName(keys_of(ids).pair, ids.sender, message_id))
-    ):
+    if check.message and (first := draft.message(check.message)):
         if running:
-            outcome = verdicts.suppressed(running.reason, running.ends, True)
-        else:
-            outcome = _repeat(draft, check, first, exempt)
-    else:
-        outcome = _new_message(draft, check, budgets, entries, running)
+            return verdicts.suppressed(running.reason, running.ends, True)
+        return _repeat(draft, check, first, exempt=not budgets)
 
-    if not policy.observe_only:
-        return outcome
+    row = _add_event(draft, check)
+    written = row["written_ms"]
+    for budget in budgets:
+        budget.hear(draft, policy, written)
+    if running:
+        _drop(draft, row, running.key)
+        return verdicts.suppressed(running.reason, running.ends)
+
+    least = UNLIMITED
+    for budget in budgets:
+        room = budget.room(draft, policy, written)
+        if isinstance(room, Spent):
+            trip = _trip(draft, check, budget, room)
+            _drop(draft, row, trip.key)
+            return trip
+        if room < least:
+            least = room
+
+    row["deliveries"] = 1
+    if not budgets:
+        row["exempt"], row["round"] = 1, UNCOUNTED
+        return verdicts.EXEMPT
+    for budget in budgets:
+        budget.count(draft, row)
+    return verdicts.admitted(least - 1)
+
+
+def _observed(outcome: Verdict | Trip) -> Verdict | Trip:
     if isinstance(outcome, Trip):
         return outcome._replace(verdict=verdicts.observed(outcome.verdict))
     return verdicts.observed(outcome)
 
 
-def _running(
-    draft: Draft, check: Check, budgets: Sequence[Budget], entries: list[Entry]
-) -> _Running | None:
+def _running(draft: Draft, check: Check, budgets: Sequence[Budget]) -> _Running | None:
     """Of the suppressions that bind this message now, the one that ends last."""
     last, ends = None, draft.now
     if holds := draft.state.holds:
-        aliases = check.event.aliases
-        for key in hold_keys(check.ids, aliases):
+        for key in check.route.holds:
             for hold in holds.get(key, ()):
-                if hold.ends_ms > ends and hold.covers(check.ids, aliases):
+                if hold.ends_ms > ends and hold.covers(check.ids, check.event.aliases):
                     last, ends = _Running(Reason.HELD, hold.key, hold.ends_ms), hold.ends_ms
         if last and check.policy.observe_only:  # A cooldown would let it pass.
             return last
-    for n, entry in enumerate(entries):
-        if "cooldown" in entry and entry["cooldown"]["ends"] > ends:
-            ends = entry["cooldown"]["ends"]
-            last = _Running(budgets[n].reason, entry["cooldown"]["key"], ends)
+    for budget in budgets:
+        cooldown = budget.entry(draft).get("cooldown")
+        if cooldown and cooldown["ends"] > ends:
+            last, ends = (
+                _Running(budget.reason, cooldown["key"], cooldown["ends"]),
+                cooldown["ends"],
+            )
     return last
 
 
@@ -195,53 +211,19 @@ def _repeat(draft: Draft, check: Check, first: EventRow, exempt: bool) -> Verdic
     timely = draft.now - first["seen_ms"] <= REDELIVERY_MS
     if not (wanted and timely and 0 < first["deliveries"] < MAX_DELIVERIES):
         return verdicts.REPEAT
-    draft.edit(keys_of(check.ids).conversation)
+    draft.edit(check.route.keys.conversation)
     draft.update_event(first, deliveries=1, addressed=int(addressed))
     return Verdict(
         allowed=True, reason=Reason.EXEMPT if exempt else Reason.WITHIN_BUDGET, duplicate=True
     )
 
 
-def _new_message(
-    draft: Draft,
-    check: Check,
-    budgets: Sequence[Budget],
-    entries: list[Entry],
-    running: _Running | None,
-) -> Verdict | Trip:
-    row = _event_row(draft, check)
-    written = row["written_ms"]
-    for n, budget in enumerate(budgets):
-        entries[n] = budget.hear(draft, check, entries[n], written)
-    if running:
-        _drop(draft, row, running.key)
-        return verdicts.suppressed(running.reason, running.ends)
-
-    least = FOREVER
-    for n, budget in enumerate(budgets):
-        room = budget.room(draft, check, entries[n], written)
-        if isinstance(room, Spent):
-            trip = _trip(draft, check, budget, entries[n], room)
-            _drop(draft, row, trip.key)
-            return trip
-        if room is not None and room < least:
-            least = room
-
-    row["deliveries"], row["round"] = 1, UNCOUNTED
-    draft.add_event(row)
-    if not budgets:
-        row["exempt"] = 1
-        return verdicts.EXEMPT
-    for n, budget in enumerate(budgets):
-        budget.count(draft, entries[n], written)
-    return verdicts.admitted(least - 1)
-
-
-def _event_row(draft: Draft, check: Check) -> EventRow:
-    ids, event, now, keys = check.ids, check.event, draft.now, keys_of(check.ids)
+def _add_event(draft: Draft, check: Check) -> EventRow:
+    """Store a new message, so far as neither admitted nor dropped."""
+    ids, event, now, keys = check.ids, check.event, draft.now, check.route.keys
     # Every stored event writes its conversation's row, so that no two can race unnoticed.
     keep_until = draft.keep_until + check.policy.streak_gap_seconds * 1000
-    draft.edit(keys.conversation, keep_until)
+    conversation = thread = draft.edit(keys.conversation, keep_until)
     row: EventRow = {
         "group": draft.group,
         "pair_key": keys.pair,
@@ -260,22 +242,22 @@ def _event_row(draft: Draft, check: Check) -> EventRow:
         row["message_id"] = event.message_id
     if ids.thread:
         row["thread"] = ids.thread
-        draft.edit(keys.thread, keep_until)
+        thread = draft.edit(keys.thread, keep_until)
     if event.account != ids.scope:
         row["account"] = event.account
     if event.aliases:
         row["aliases"] = json.dumps(event.aliases)
-    people.log_on_event(draft, keys, row)
+    people.log_on_event(conversation, thread, row)
+    draft.add_event(row, check.message)
     return row
 
 
 def _drop(draft: Draft, row: EventRow, key: int) -> None:
     row["cooldown_key"] = key
-    draft.add_event(row)
     draft.count_drop(key)
 
 
-def _trip(draft: Draft, check: Check, budget: Budget, entry: Entry, spent: Spent) -> Trip:
+def _trip(draft: Draft, check: Check, budget: Budget, spent: Spent) -> Trip:
     now, ends = draft.now, draft.now + spent.cooldown_ms
     columns = {
         "reason": budget.reason.value,
@@ -289,14 +271,14 @@ def _trip(draft: Draft, check: Check, budget: Budget, entry: Entry, spent: Spent
     key = draft.add_cooldown(budget.row, columns | budget.covers())
     # A day more, since a streak's next cooldown depends on this one for so long.
     value = draft.edit(budget.row, ends + DAY_MS)
-    draft.edit(keys_of(check.ids).conversation, ends + DAY_MS)
+    draft.edit(check.route.keys.conversation, ends + DAY_MS)
     for name in [name for name, other in value.items() if other.get("expires", FOREVER) <= now]:
         del value[name]
-    value[budget.name] = budget.tripped(draft, entry, Cooldown(key=key, started=now, ends=ends))
+    budget.trip(draft, Cooldown(key=key, started=now, ends=ends))
 
     new_incident = True
     if budget.reason is not Reason.CEILING:
-        incident = draft.edit(keys_of(check.ids).incident, now + INCIDENT_MS)
+        incident = draft.edit(check.route.keys.incident, now + INCIDENT_MS)
         new_incident = "trip" not in incident or abs(now - incident["trip"]["at"]) >= INCIDENT_MS
         incident["trip"] = {"at": now}
     verdict = verdicts.suppressed(budget.reason, ends)
@@ -318,6 +300,6 @@ def _release(draft: Draft, release: Release) -> None:
     draft.end_cooldown(release.key, draft.now, release.by, release.note)
     if kind := KINDS.get(release.reason):
         budget = kind(release.ids)
-        entry = draft.read(budget.row).get(budget.name, NOTHING)
-        if "cooldown" in entry and entry["cooldown"]["key"] == release.key:
-            draft.edit(budget.row)[budget.name] = budget.released(draft, entry)
+        cooldown = budget.entry(draft).get("cooldown")
+        if cooldown and cooldown["key"] == release.key:
+            budget.release(draft)

@@ -18,7 +18,7 @@ class Cooldown(TypedDict):
 
 
 class Entry(TypedDict, total=False):
-    """What one budget remembers. An entry is replaced, never changed in place."""
+    """What one budget remembers."""
 
     cooldown: Cooldown
     """The latest one, unless it was lifted. It may be over."""
@@ -49,7 +49,8 @@ class Stored(NamedTuple):
     """A state row. Each write raises its version, which is how a lost race is noticed."""
 
     version: int
-    value: Value
+    value: str
+    """A `Value`, as JSON."""
     expires_ms: int
 
 

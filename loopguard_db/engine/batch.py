@@ -8,7 +8,7 @@ from ..core.requests import Request
 from ..core.rules import Decision, Outcome, Trip
 from ..core.state import Changes, State
 from ..store.connection import Commit, Connection
-from .queue import Pending
+from .waiters import Pending
 
 
 @dataclass(slots=True)

@@ -5,10 +5,10 @@ import time
 from dataclasses import replace
 
 from .. import runtime
-from ..core.requests import Charge, Check, Person, Request, Touch
+from ..core.requests import Charge, Check, Person, Touch
 from ..errors import StoreUnavailable
 from ..store.urls import locate
-from .waiters import ThreadWaiter, Waiter
+from .waiters import Pending, ThreadWaiter, Waiter
 from .worker import Settings, Worker
 
 RETRY_EVERY = 0.5
@@ -24,12 +24,12 @@ class Fallback:
         self._lock = threading.Lock()
         self._scratch: Worker | None = None
 
-    def divert(
-        self, failed: Worker, request: Request, waiter: Waiter, error: StoreUnavailable
-    ) -> bool:
+    def divert(self, failed: Worker, pending: Pending, error: Exception) -> bool:
         """Take over a request that the store failed, and the later ones until it is back."""
-        if not isinstance(request, Check | Charge):
+        request, waiter = pending.request, pending.waiter
+        if not (isinstance(error, StoreUnavailable) and isinstance(request, Check | Charge)):
             return False
+        assert waiter is not None
         with self._lock:
             if self._scratch is None:
                 try:

@@ -6,10 +6,9 @@ Nothing here is safe across threads: the worker's lock guards it.
 import time
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 from ..core.requests import Charge, Check, Person, Request
-from .waiters import Waiter
+from .waiters import Pending
 
 MAX_BATCH = 256
 MAX_WAITING = 50_000
@@ -18,20 +17,6 @@ _MOST_PASSED_OVER = 8 * MAX_BATCH
 
 Subject = tuple[str | None, ...]
 """Something that requests share, and so must reach in order: a conversation or a ceiling."""
-
-
-@dataclass(slots=True, eq=False)
-class Pending:
-    request: Request
-    waiter: Waiter | None = None
-    """None for a person's message, which nobody waits for."""
-    deadline: float = float("inf")
-    answered: bool = False
-    losses: int = 0
-    """How many races it has lost."""
-
-    def wanted(self) -> bool:
-        return not (self.answered or (self.waiter is not None and self.waiter.cancelled()))
 
 
 class Queue:

@@ -2,9 +2,12 @@
 
 import asyncio
 import threading
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 
+from ..core.requests import Request
 from ..core.rules import Outcome
 
 Answer = Outcome | Exception
@@ -57,14 +60,29 @@ class ThreadWaiter:
 Waiter = asyncio.Future[Answer] | ThreadWaiter
 
 
-def deliver(answers: Iterable[tuple[Waiter, Answer]]) -> None:
+@dataclass(slots=True, eq=False)
+class Pending:
+    request: Request
+    waiter: Waiter | None = None
+    """None for a person's message, which nobody waits for."""
+    deadline: float = float("inf")
+    answered: bool = False
+    losses: int = 0
+    """How many races it has lost."""
+
+    def wanted(self) -> bool:
+        return not (self.answered or (self.waiter is not None and self.waiter.cancelled()))
+
+
+def deliver(answers: Iterable[tuple[Pending, Answer]]) -> None:
     """From any thread: give each waiter its answer, waking each event loop just once."""
-    by_loop: dict[asyncio.AbstractEventLoop, list[tuple[asyncio.Future[Answer], Answer]]] = {}
-    for waiter, answer in answers:
+    by_loop = defaultdict(list)
+    for pending, answer in answers:
+        waiter = pending.waiter
         if isinstance(waiter, ThreadWaiter):
             waiter.set_result(answer)
-        else:
-            by_loop.setdefault(waiter.get_loop(), []).append((waiter, answer))
+        elif waiter is not None:
+            by_loop[waiter.get_loop()].append((waiter, answer))
     for loop, its_answers in by_loop.items():
         with suppress(RuntimeError):  # The loop is closed, so nobody waits any more.
             loop.call_soon_threadsafe(_set_results, its_answers)

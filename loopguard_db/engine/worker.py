@@ -7,8 +7,9 @@ Neither ever runs the host's code, not even a log handler.
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from .. import runtime
 from ..core.requests import Connect, Person, Request
@@ -17,14 +18,15 @@ from ..store import schema
 from ..store.connection import Connection, ConnectionLost, Database
 from ..store.pruning import Pruner
 from . import batch as batches
-from .queue import MAX_WAITING, Pending, Queue
+from .queue import MAX_WAITING, Queue
 from .stopwatch import TICK, Stopwatch
-from .waiters import Answer, Bell, Waiter, deliver
+from .waiters import Answer, Bell, Pending, Waiter, deliver
 
 LONGEST_CONNECT = 10.0
 RETRY_PEOPLE_AFTER = 1.0
 
-Divert = Callable[["Worker", Request, Waiter, StoreUnavailable], bool]
+A = TypeVar("A")
+Divert = Callable[["Worker", Pending, Exception], bool]
 """Is offered each request that the store failed, and says whether it will answer it instead."""
 
 
@@ -152,7 +154,8 @@ class Worker:
 
     def _run_connected(self, batch: list[Pending]) -> None:
         connection = self._connection or self._connect(batch)
-        self._answer((p, None) for p in batch if isinstance(p.request, Connect))
+        if opening := [(p, None) for p in batch if isinstance(p.request, Connect)]:
+            deliver(self._claim(opening))
 
         # A check that would time out in mid-commit fails now, rather than be counted unanswered.
         too_late = self._stopwatch.now() + self._settings.timeout / 20
@@ -164,7 +167,7 @@ class Worker:
         started = time.monotonic()
         result = batches.run(connection, batch, self._settings.retention_ms, self._seconds_left)
         self._batch_seconds = min(time.monotonic() - started, self._settings.timeout / 10)
-        self._answer(result.stored)
+        deliver(self._claim(result.stored))
         if result.lost:
             with self._lock:
                 self._queue.retry(result.lost)
@@ -236,29 +239,19 @@ class Worker:
         if not isinstance(error, LoopGuardError):
             cause, error = error, self._settings.database.unavailable(repr(error))
             error.__cause__ = cause
-        answers = []
-        for request, waiter, _ in self._claim((pending, None) for pending in batch):
+        answers: list[tuple[Pending, Answer]] = []
+        for pending, _ in self._claim([(pending, None) for pending in batch]):
             # One each, or the callers' tracebacks would pile up on a shared exception.
             own = type(error)(*error.args)
             own.__cause__ = error.__cause__
-            divert = self._divert
-            if not (
-                divert and isinstance(own, StoreUnavailable) and divert(self, request, waiter, own)
-            ):
-                answers.append((waiter, own))
+            if not (self._divert and self._divert(self, pending, own)):
+                answers.append((pending, own))
         deliver(answers)
 
-    def _answer(self, answers: Iterable[tuple[Pending, Answer]]) -> None:
-        deliver((waiter, answer) for _, waiter, answer in self._claim(answers))
-
-    def _claim(
-        self, answers: Iterable[tuple[Pending, Answer]]
-    ) -> list[tuple[Request, Waiter, Answer]]:
+    def _claim(self, answers: list[tuple[Pending, A]]) -> list[tuple[Pending, A]]:
         """Keep those that nobody has answered yet, since a verdict may race with its timeout."""
-        claimed = []
         with self._lock:
-            for pending, answer in answers:
-                if pending.waiter is not None and not pending.answered:
-                    pending.answered = True
-                    claimed.append((pending.request, pending.waiter, answer))
+            claimed = [answer for answer in answers if answer[0].waiter and not answer[0].answered]
+            for pending, _ in claimed:
+                pending.answered = True
         return claimed

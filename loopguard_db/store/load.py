@@ -5,14 +5,13 @@ Every read is an index look-up for each row or key of the parameter that shares 
 
 from collections import namedtuple
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic_core import from_json
 
 from ..core.holds import Hold
-from ..core.state import MessageName, Questions, State, Stored
+from ..core.state import MessageName, Questions, State
 from .sql import TEXT, ZERO, Condition, Dialect, Query, Value, ints, limited
 from .tables import cooldowns, counts, events, states
 
@@ -125,15 +124,15 @@ def parameters(questions: Questions) -> dict[str, Any]:
         "count_times": list(questions.count_times.values()),
         "totals": [{"n": n, **window._asdict()} for n, window in enumerate(questions.totals)],
         "since": [{"n": n, **since._asdict()} for n, since in enumerate(questions.since)],
-        "messages": [],
-        "newest": [],
+        "messages": [_message(name) for name in questions.messages if name.message_id],
+        "newest": [_message(name) for name in questions.messages if not name.message_id],
     }
-    for name in questions.messages:
-        lists["newest" if name.message_id is None else "messages"].append(
-            {"pair_key": name.pair_key, "sender": name.sender, "message_id": name.message_id}
-        )
     clocks = {"first_clock": questions.first_clock, "last_clock": questions.last_clock}
     return clocks | {name: rows for name, rows in lists.items() if rows}
+
+
+def _message(name: MessageName) -> dict[str, Any]:
+    return {"pair_key": name.pair_key, "sender": name.sender, "message_id": name.message_id}
 
 
 def fill(
@@ -143,10 +142,9 @@ def fill(
 
     def rows(read: str) -> Iterable[Any]:
         found = answers.get(read)
-        return map(_row_type(read, kind)._make, found) if found else ()
+        return map(partial(tuple.__new__, _row_type(read, kind)), found) if found else ()
 
-    for row in rows("states"):
-        state.states[row.key] = Stored(row.version, from_json(row.value), row.expires_ms)
+    state.states = {row.key: row for row in rows("states")}
     for row in rows("holds"):
         state.holds.setdefault(row.hold_key, []).append(Hold(**row._asdict()))
     state.event_times = {row.key: row.found for row in rows("event_times") if row.found[0]}

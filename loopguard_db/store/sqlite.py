@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from .. import runtime
 from ..core.state import Questions, State
@@ -138,8 +138,7 @@ class SQLiteConnection(Connection):
 
             given = commit.parameters(changes)
             if changes.states:
-                rows = [row | {"value": to_json(row["value"]).decode()} for row in changes.states]
-                self.run(save_states, states=rows)
+                self.run(save_states, states=changes.states)
             written = {n: self.run(w, **given) for n, w in commit.WRITES.items() if n in given}
         return Committed({row["key"]: row["id"] for row in written.get("cooldowns", ())})
 

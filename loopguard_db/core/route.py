@@ -1,0 +1,26 @@
+"""All that follows from who wrote to whom, and where. It is the same for each of their messages."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from .budgets import KINDS, Budget
+from .holds import hold_keys
+from .keys import Ids, Keys, keys_of
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    keys: Keys
+    budgets: tuple[Budget, ...]
+    states: tuple[int, ...]
+    """The keys of the state rows that a check reads."""
+    holds: tuple[int, ...]
+    """The keys of the holds that could cover a message."""
+
+
+# The same few bots send most of the events, and a look-up costs a twentieth of working this out.
+@lru_cache(maxsize=2048)
+def route_of(ids: Ids, aliases: tuple[str, ...], kinds: tuple[str, ...]) -> Route:
+    keys, budgets = keys_of(ids), tuple(KINDS[kind](ids) for kind in kinds)
+    states = {keys.conversation, keys.thread, keys.incident, *(budget.row for budget in budgets)}
+    return Route(keys, budgets, tuple(states), hold_keys(ids, aliases))

@@ -12,9 +12,10 @@ from .bench import Bench
 SECTIONS = {
     "peers": peers.compare,
     "loads": loads.vary,
+    "distance": loads.distance,
     "processes": loads.processes,
     "growth": loads.growth,
-    "memory": loads.memory,
+    "footprint": loads.footprint,
     "calls": interfaces.calls,
     "commands": interfaces.commands,
 }

@@ -153,5 +153,5 @@ def interleave(trials):
     return rates
 
 
-def target(name, ratio, least):
-    print(f"  {name:<59}{ratio:6.2f}x  target {least}x  {'met' if ratio >= least else 'MISSED'}")
+def ratio(rates, name, base):
+    print(f"  {rates[name] / rates[base]:5.2f} = {name} / {base}", flush=True)

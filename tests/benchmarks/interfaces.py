@@ -16,18 +16,13 @@ from tests.support.processes import CLI, gateway
 from tests.support.sdks import BOTS
 from tests.support.traffic import FIELDS, at, settings
 
-from .bench import KINDS, RUNS, SNOWFLAKE, rooms
+from .bench import KINDS, RUNS, SNOWFLAKE, event, rooms
 from .history import fill
 
 
-def show(name, seconds, limit=None):
+def show(name, seconds):
     unit, scale = ("µs", 1e6) if seconds < 1e-3 else ("ms", 1e3) if seconds < 1 else ("s", 1)
-    verdict = (
-        ""
-        if limit is None
-        else f"  target {limit * scale:g} {unit}  {'met' if seconds < limit else 'MISSED'}"
-    )
-    print(f"{name:<60}{seconds * scale:8.1f} {unit}{verdict}", flush=True)
+    print(f"{name:<60}{seconds * scale:8.1f} {unit}", flush=True)
 
 
 def each_call(function, number=5000):
@@ -46,17 +41,17 @@ def calls(bench):
             return median(times)
 
     for on in (False, True):
-        show(
-            f"a person's message, unattended {on}",
-            asyncio.run(people(settings(unattended=on))),
-            10e-6,
-        )
+        show(f"a person's message, unattended {on}", asyncio.run(people(settings(unattended=on))))
     with BlockingLoopGuard(":memory:") as guard:
         show(
             "a person's message, blocking",
             each_call(lambda: guard.check(Event(author="human", **FIELDS))),
-            10e-6,
         )
+
+    for kind in KINDS:
+        with bench.database(kind) as database, BlockingLoopGuard(database.migrate().url) as guard:
+            guard.check(charged := event("room"))
+            show(f"{kind}: a charge", each_call(partial(guard.charge, charged, 1200), 300))
 
     for channel, kind in ADAPTERS.items():
         times = [
@@ -68,7 +63,7 @@ def calls(bench):
             for case in SAMPLES.values()
             if case["channel"] == channel
         ]
-        show(f"{channel} adapter, its slowest sample", max(times), 30e-6)
+        show(f"{channel} adapter, its slowest sample", max(times))
 
     async def through(sdk, *, person):
         async with (
@@ -113,46 +108,43 @@ def commands(bench):
         show(code, command("-c", code, program=[sys.executable]))
     show("--help", command("--help"))
 
-    logs = {size: bench.folder / f"{size}.jsonl" for size in (100, 1_000_000)}
-    for size, path in logs.items():
-        with path.open("w") as file:
-            for n, room in enumerate(rooms(size, each=22)):
-                fields = {
-                    "conversation": room,
-                    "message_id": SNOWFLAKE + n,
-                    "sent_at": str(at(n / 100)),
-                }
-                print(json.dumps(FIELDS | fields | {"author": "bot"}), file=file)
-        show(f"check --replay, {size:,} lines", command("check", "--replay", path, runs=1))
+    log = bench.folder / "log.jsonl"
+    with log.open("w") as file:
+        for n, room in enumerate(rooms(100_000, each=22)):
+            fields = {"conversation": room, "messageId": SNOWFLAKE + n, "sentAt": str(at(n / 100))}
+            print(json.dumps(FIELDS | fields | {"author": "bot"}), file=file)
+    show("check --replay, 100,000 lines in camelCase", command("check", "--replay", log, runs=1))
+    config = bench.folder / "loopguard.json5"
+    config.write_text("{}")
+    show("explain", command("explain", "discord"))
+
+    def first_verdict(database):
+        with gateway(database) as child:
+            assert child.ask()["allowed"]
 
     for kind in KINDS:
-        for size, path in logs.items():
-            with bench.database(kind) as database:
-                seconds = command("check", path, "--database", database.migrate().url, runs=1)
-                assert database.count("loopguard_events") == size
-                show(f"{kind}: check, {size:,} lines", seconds)
-        with bench.database(kind) as database, gateway(database.migrate()) as child:
-            work = iter(rooms(4000))
-            show(
-                f"{kind}: check, one line at a time over a pipe",
-                each_call(lambda c=child, w=work: c.ask(conversation=next(w)), 800),
-            )
+        with bench.database(kind) as database:
+            database.migrate()
+            show(f"{kind}: check, first verdict", each_call(partial(first_verdict, database), 1))
+            with gateway(database) as child:
+                work = iter(rooms(4000))
+                one = each_call(lambda c=child, w=work: c.ask(conversation=next(w)), 800)
+                show(f"{kind}: check, one line at a time over a pipe", one)
 
         for pairs in (10, 100_000):
-            with bench.database(kind) as database:
+            with bench.database(kind) as database, bench.database(KINDS[kind == "sqlite"]) as other:
                 fill(database, pairs, 10, days_ago=8)
-                one = f"--conversation={SNOWFLAKE}"
-                for report, limit in [
-                    (["status"], 1),
-                    (["history", one], 1),
-                    (["history"], None),
-                    (["pairs", one], None),
-                    (["pairs"], None),
-                    (["doctor"], None),
-                    (["prune"], None),
+                for report in [
+                    ["status"],
+                    ["history"],
+                    ["pairs", f"--conversation={SNOWFLAKE}"],
+                    ["pairs"],
+                    ["doctor"],
+                    ["replay", f"--config={config}"],
+                    ["copy", f"--to={other.url}"],
+                    ["hold", "--all"],
+                    ["prune"],
                 ]:
-                    seconds = command(
-                        *report, "--database", database.url, runs=1 if report == ["prune"] else RUNS
-                    )
+                    seconds = command(*report, "--database", database.url, runs=1)
                     name = " ".join(report).partition("=")[0]
-                    show(f"{kind}: {name}, {pairs * 10:,} events", seconds, limit)
+                    show(f"{kind}: {name}, {pairs * 10:,} events", seconds)

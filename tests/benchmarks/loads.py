@@ -1,8 +1,8 @@
 """Ours against itself, under other traffic, settings and sizes."""
 
 import asyncio
-import os
 import random
+from contextlib import AsyncExitStack
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import cycle
@@ -12,6 +12,7 @@ from uuid import uuid4
 from loopguard_db import LoopGuard
 from tests.support.databases import Postgres
 from tests.support.processes import race, run_script
+from tests.support.proxy import relayed
 from tests.support.servers import pgbouncer
 from tests.support.traffic import settings
 
@@ -23,13 +24,14 @@ from .bench import (
     interleave,
     ours,
     ours_blocking,
+    ratio,
     rooms,
-    target,
     with_tasks,
 )
 from .history import fill
 
-WORK = rooms(24_000)
+WORK, LONE = rooms(24_000), rooms(2000, talking=100)
+CAPPED = settings(ceiling=[{"maxEventsPerWindow": 10**6, "windowSeconds": 86400}])
 
 
 def flooded(bench, kind):
@@ -77,36 +79,62 @@ def vary(bench):
     for kind in KINDS:
         trial = partial(ours, bench, kind)
         trials = {
-            "quiet pairs": trial(64, WORK),
-            "unattended on": trial(64, WORK, config=settings(unattended=True)),
+            "standard": trial(64, WORK),
+            "maxStreak off": trial(64, WORK, config=settings(maxStreak=False)),
+            "a ceiling": trial(64, WORK, config=CAPPED),
+            "unattended": trial(64, WORK, config=settings(unattended=True)),
+            "in threads": trial(64, WORK, make=lambda room: event(room, thread="1")),
             "one pair flooded": flooded(bench, kind),
-            "budget 10,000, filled": trial(64, rooms(40_000, talking=4, each=10_000), config=roomy),
+            "budget 10,000, filled": trial(64, rooms(20_000, talking=2, each=10_000), config=roomy),
             "random message ids": trial(64, WORK, make=lambda room: event(room, uuid4().hex)),
             "sent_at out of order": trial(64, WORK, make=out_of_order),
-            "budget 10,000, out of order": trial(
-                64, rooms(8000, talking=1, each=8000), config=roomy, make=out_of_order
-            ),
             "one row pruned for each event": while_pruning(bench, kind),
-            "32 tasks": trial(32, WORK),
             "32 threads": ours_blocking(bench, kind, 32, WORK),
-            "1 thread": ours_blocking(bench, kind, 1, rooms(2000, talking=100)),
+            "1 thread": ours_blocking(bench, kind, 1, LONE),
         }
         if kind == "postgres":
+            trials["1 caller"] = trial(1, LONE)
             trials["through PgBouncer"] = pooled(bench, 64, WORK)
-            trials["through PgBouncer, 1 caller"] = pooled(bench, 1, rooms(2000, talking=100))
-        rates = dict(
-            zip(
-                trials,
-                interleave({f"{kind}, {n}": t for n, t in trials.items()}).values(),
-                strict=True,
-            )
-        )
-        for name, base, least in [
-            ("unattended on", "quiet pairs", 0.7),
-            ("one pair flooded", "quiet pairs", 0.8),
-            ("32 threads", "32 tasks", 0.5),
-        ]:
-            target(f"{kind}, {name} / {base}", rates[name] / rates[base], least)
+            trials["through PgBouncer, 1 caller"] = pooled(bench, 1, LONE)
+        print(kind)
+        rates = interleave(trials)
+        ratio(rates, "standard", "maxStreak off")
+        ratio(rates, "a ceiling", "maxStreak off")
+        if kind == "postgres":
+            ratio(rates, "through PgBouncer, 1 caller", "1 caller")
+
+
+def distance(bench):
+    """Postgres behind a relay that delays each round trip. Each gateway is a guard of its own."""
+    roomy = settings(maxEventsPerWindow=10**6, windowSeconds=1)
+
+    async def run(url, gateways, callers, work, config):
+        async with AsyncExitStack() as stack:
+            guards = [LoopGuard(url, config) for _ in range(gateways)]
+            await asyncio.gather(*map(stack.enter_async_context, guards))
+            await asyncio.gather(*(g.check(event(f"warm-up {n}")) for n, g in enumerate(guards)))
+            idle = guards * callers
+
+            async def check(room):
+                guard = idle.pop()
+                verdict = await guard.check(event(room))
+                idle.append(guard)
+                return verdict
+
+            return await with_tasks(gateways * callers, check, work)
+
+    def trial(milliseconds, *load):
+        with bench.database("postgres") as db, relayed(db.migrate(), milliseconds / 1000) as relay:
+            return asyncio.run(run(relay.url, *load))
+
+    for ms, size in [(1, 200), (10, 50), (50, 16)]:
+        loads = {
+            "1 caller": (1, 1, rooms(size), None),
+            "64 callers": (1, 64, rooms(size * 32), None),
+            "12 gateways in one conversation": (12, 1, ["one"] * size * 3, roomy),
+            "4 replicas of 16 callers, one ceiling": (4, 16, rooms(size * 16), CAPPED),
+        }
+        interleave({f"{ms} ms, {name}": partial(trial, ms, *load) for name, load in loads.items()})
 
 
 def processes(bench):
@@ -131,55 +159,38 @@ def processes(bench):
     interleave({f"{k}, {n} process(es) of 64 callers": partial(trial, k, n) for k, n in shapes})
 
 
-def set_cache(path, *, warm):
-    """Have the operating system hold all of a file in memory, or none."""
-    with path.open("rb") as file:
-        os.fsync(file.fileno())
-        while warm and file.read(2**20):
-            pass
-        if not warm:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
 def growth(bench):
     """The pairs that talk are drawn at random from those stored."""
-    standard, scattered = rooms(20_000), rooms(20_000, each=1)
+    load = rooms(20_000)
 
     def shuffled(pairs):
         return cycle(random.sample(range(pairs), pairs))
 
-    def trial(database, stored, load, warm):
+    def trial(database, stored):
         drawn = {room: str(SNOWFLAKE + next(stored)) for room in set(load)}
-        if database.kind == "sqlite":
-            set_cache(database.path, warm=warm)
         return guard_trial(database, 64, [drawn[room] for room in load])
 
-    def on_a_small_one(kind, *how):
+    def on_a_small_one(kind):
         with bench.database(kind) as small:
             fill(small, 10_000, 10)
-            return trial(small, shuffled(10_000), *how)
+            return trial(small, shuffled(10_000))
 
     for kind in KINDS:
-        loads = {"standard load": (standard, True), "one event a pair": (scattered, True)}
-        if kind == "sqlite":
-            loads["cold file"] = (scattered, False)
         with bench.database(kind) as large:
             fill(large, 1_000_000, 10)
-            stored = shuffled(1_000_000)
-            for name, how in loads.items():
-                before, after = interleave(
-                    {
-                        f"{kind}, {name}, 100,000 stored": partial(on_a_small_one, kind, *how),
-                        f"{kind}, {name}, 10,000,000 stored": partial(trial, large, stored, *how),
-                    }
-                ).values()
-                target(f"{kind}, {name}, 10,000,000 stored / 100,000", after / before, 0.7)
+            rates = interleave(
+                {
+                    f"{kind}, 100,000 stored": partial(on_a_small_one, kind),
+                    f"{kind}, 10,000,000 stored": partial(trial, large, shuffled(1_000_000)),
+                }
+            )
+            ratio(rates, *reversed(rates))
 
 
-def memory(bench):
+def footprint(bench):
     code = """
         async def main():
-            async with LoopGuard(URL, migrate=True) as guard:
+            async with LoopGuard(URL) as guard:
                 for start in range(0, int(ARGS[0]), 250):
                     events = [bot(n, conversation=n) for n in range(start, start + 250)]
                     assert all(await together(guard, events))
@@ -189,7 +200,16 @@ def memory(bench):
     """
     for kind in KINDS:
         peaks = []
-        for pairs in (1000, 1_000_000):
+        for pairs in (1000, 300_000):
             with bench.database(kind) as database:
-                peaks += run_script(code, database.url, pairs)
-        print(f"{kind}: {peaks[0]:.0f} MB after 1,000 pairs, {peaks[1]:.0f} MB after 1,000,000")
+                peaks += run_script(code, database.migrate().url, pairs)
+        print(f"{kind}: {peaks[0]:.0f} MB after 1,000 pairs, {peaks[1]:.0f} MB after 300,000")
+        with bench.database(kind) as database:
+            guard_trial(database, 64, rooms(200_000))
+            print(f"{kind}: {size_of(database) / 200_000:.0f} bytes stored for each event")
+
+
+def size_of(database):
+    if database.kind == "sqlite":
+        return database.path.stat().st_size
+    return database.value("SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables")

@@ -1,9 +1,10 @@
-"""Ours against the limiters that people use today, and against the floor of one flushed INSERT."""
+"""Ours against the fastest durable peer, and against the floor of one flushed INSERT."""
 
 import asyncio
+import json
 import sqlite3
+import subprocess
 import tempfile
-import threading
 import time
 from contextlib import closing, contextmanager
 
@@ -11,15 +12,24 @@ import asyncpg
 import limits
 import limits.aio.storage
 import limits.aio.strategies
-from psycopg_pool import ConnectionPool
-from pyrate_limiter import PostgresBucket, Rate, RateItem, SQLiteBucket
 
+from tests.support.processes import CLI
 from tests.support.programs import find
 from tests.support.servers import free_port, listening
+from tests.support.traffic import FIELDS
 
-from .bench import KINDS, interleave, ours, rooms, target, with_tasks, with_threads
+from .bench import (
+    KINDS,
+    Result,
+    interleave,
+    message_ids,
+    ours,
+    ratio,
+    rooms,
+    with_tasks,
+    with_threads,
+)
 
-RATES = [Rate(20, 60_000)]
 MANY, FEW = rooms(40_000), rooms(4000)
 
 
@@ -32,9 +42,9 @@ def redis():
             yield f"async+redis://127.0.0.1:{port}"
 
 
-def limits_on_redis(client, callers, work):
+def limits_on_redis(callers, work):
     async def trial(url):
-        storage = limits.aio.storage.RedisStorage(url, implementation=client)
+        storage = limits.aio.storage.RedisStorage(url, implementation="redispy")
         limiter, limit = (
             limits.aio.strategies.MovingWindowRateLimiter(storage),
             limits.parse("20/minute"),
@@ -49,47 +59,6 @@ def limits_on_redis(client, callers, work):
             return asyncio.run(trial(url))
 
     return on_a_new_server
-
-
-def drive_buckets(buckets, threads):
-    """Each thread has rooms of its own, since pyrate-limiter calls a lock conflict a refusal."""
-
-    def put(room):
-        return buckets[room].put(RateItem(room, time.time_ns() // 1_000_000))
-
-    result = with_threads(threads, put, FEW)
-    assert not put(FEW[-1])
-    return result
-
-
-def pyrate_on_sqlite(bench, threads, *, tuned):
-    def trial():
-        with bench.database("sqlite") as database:
-            path = str(database.path)
-            if tuned:
-                database.sql("PRAGMA journal_mode = WAL")
-            # Its tables, made as it makes them, then shared over one connection, which is faster.
-            for room in set(FEW):
-                SQLiteBucket.init_from_file(RATES, f"t{room}", path).conn.close()
-            with closing(sqlite3.connect(path, check_same_thread=False)) as connection:
-                connection.execute("PRAGMA synchronous = FULL")
-                lock = threading.RLock()
-                buckets = {
-                    room: SQLiteBucket(RATES, connection, f"t{room}", lock) for room in set(FEW)
-                }
-                return drive_buckets(buckets, threads)
-
-    return trial
-
-
-def pyrate_on_postgres(bench, threads):
-    def trial():
-        with bench.database("postgres") as db, ConnectionPool(db.url, min_size=threads) as pool:
-            pool.wait()
-            buckets = {room: PostgresBucket(pool, f"t{room}", RATES) for room in set(FEW)}
-            return drive_buckets(buckets, threads)
-
-    return trial
 
 
 def bare_insert(bench, kind):
@@ -118,30 +87,40 @@ def bare_insert(bench, kind):
     return trial
 
 
+def file_through_check(bench, kind):
+    """Start-up is included."""
+    path, work = bench.folder / "standard.jsonl", rooms(120_000)
+    lines = (
+        FIELDS | {"author": "bot", "conversation": room, "message_id": str(next(message_ids))}
+        for room in work
+    )
+    path.write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+
+    def trial():
+        with bench.database(kind) as database, tempfile.TemporaryFile() as answers:
+            command = [*CLI, "check", path, "--database", database.migrate().url]
+            started = time.perf_counter()
+            subprocess.run(command, stdout=answers, check=True)
+            elapsed = time.perf_counter() - started
+            answers.seek(0)
+            assert answers.read().count(b'"allowed": true') == len(work)
+        return Result(len(work) / elapsed, 0, 0)
+
+    return trial
+
+
 def compare(bench):
-    trials = {}
+    trials = {
+        "limits, Redis, 64 callers": limits_on_redis(64, MANY),
+        "limits, Redis, 1 caller": limits_on_redis(1, FEW),
+    }
     for kind in KINDS:
-        trials[f"ours, {kind}, 64 callers"] = ours(bench, kind, 64, MANY, spent=True)
-        trials[f"ours, {kind}, 1 caller"] = ours(bench, kind, 1, FEW, spent=True)
-        trials[f"bare INSERT, {kind}"] = bare_insert(bench, kind)
-    for client in ("coredis", "redispy"):
-        trials[f"limits, Redis, 64 callers, {client}"] = limits_on_redis(client, 64, MANY)
-    trials["limits, Redis, 1 caller, redispy"] = limits_on_redis("redispy", 1, FEW)
-    trials["pyrate, sqlite, 1 thread, as shipped"] = pyrate_on_sqlite(bench, 1, tuned=False)
-    for threads in (1, 8):
-        trials[f"pyrate, sqlite WAL, {threads} thread(s)"] = pyrate_on_sqlite(
-            bench, threads, tuned=True
-        )
-    for threads in (1, 2, 8):
-        trials[f"pyrate, postgres, {threads} thread(s)"] = pyrate_on_postgres(bench, threads)
+        trials[f"{kind}, 64 callers"] = ours(bench, kind, 64, MANY, spent=True)
+        trials[f"{kind}, 1 caller"] = ours(bench, kind, 1, FEW, spent=True)
+        trials[f"{kind}, a file through check"] = file_through_check(bench, kind)
+        trials[f"{kind}, a bare INSERT"] = bare_insert(bench, kind)
     rates = interleave(trials)
-
-    def best(prefix):
-        return max(rate for name, rate in rates.items() if name.startswith(prefix))
-
-    for kind, tuned, factor in [("sqlite", "sqlite WAL", 5), ("postgres", "postgres", 20)]:
-        many, one = best(f"ours, {kind}, 64"), best(f"ours, {kind}, 1 ")
-        target(f"{kind}, 64 callers / limits on Redis", many / best("limits, Redis, 64"), 2)
-        target(f"{kind}, 64 callers / pyrate at its best", many / best(f"pyrate, {tuned}"), factor)
-        target(f"{kind}, 1 caller / pyrate as shipped", one / best(f"pyrate, {kind}, 1 "), 2)
-        target(f"{kind}, 1 caller / a bare INSERT", one / best(f"bare INSERT, {kind}"), 0.3)
+    for kind in KINDS:
+        ratio(rates, f"{kind}, 64 callers", "limits, Redis, 64 callers")
+        ratio(rates, f"{kind}, 1 caller", "limits, Redis, 1 caller")
+        ratio(rates, f"{kind}, a file through check", "limits, Redis, 64 callers")

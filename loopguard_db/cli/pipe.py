@@ -31,7 +31,7 @@ Submitted = tuple[int, Reply, ThreadWaiter | None]
 
 _BATCHES_AHEAD = 2
 _VERDICT_FIELDS = [field.name for field in fields(Verdict)]
-_LINE_FAULTS = (PayloadError, ConfigError, StoreUnavailable)
+_LINE_FAULTS = (PayloadError, StoreUnavailable)
 
 
 def answer_all(engine: Engine, parse: Parse, arrivals: Iterable[list[str]]) -> int:
@@ -70,7 +70,10 @@ def _submit(engine: Engine, parse: Parse, number: int, text: str) -> Submitted:
 
 def _start(engine: Engine, line: Line) -> tuple[Reply, ThreadWaiter | None]:
     if line.charges:
-        charge = engine.screen_charge(line.events[0], line.amount)
+        try:
+            charge = engine.screen_charge(line.events[0], line.amount)
+        except ConfigError as error:
+            raise PayloadError(f"charge {error}") from None
         if charge is None:
             return partial(json.dumps, {"charged": False}), None
         waiter = engine.submit(charge, ThreadWaiter())

@@ -69,6 +69,10 @@ class Config:
         """The channels that the config names, each with the accounts that it names."""
         return {name: list(layer.accounts) for name, layer in self._channels.items()}
 
+    def rooms(self, channel: str, account: str = "default") -> list[str]:
+        """The rooms that have settings of their own for an account on a channel."""
+        return list(self._account(channel, account).rooms)
+
     def policy(
         self,
         channel: str,

@@ -93,17 +93,16 @@ class Draft:
 
     def message(self, name: MessageName) -> EventRow | None:
         """The event of this name, unless it has expired."""
-        row = self._messages.get(name) if name.message_id else self._newest_added(name)
+        row = self._messages.get(name)
         if row is None and (stored := self.state.messages.get(name)):
             # One copy for both of its names, with and without the message id.
             row = self._copies.setdefault(stored["id"], stored.copy())
+        if name.message_id is None:
+            for new in self.changes.events:
+                admitted = new["deliveries"] and (new["pair_key"], new["sender"]) == name[:2]
+                if admitted and (row is None or new["written_ms"] >= row["written_ms"]):
+                    row = new
         return row if row and row["expires_ms"] > self.now else None
-
-    def _newest_added(self, name: MessageName) -> EventRow | None:
-        for row in reversed(self.changes.events):
-            if row["deliveries"] and (row["pair_key"], row["sender"]) == name[:2]:
-                return row
-        return None
 
     def update_event(
         self, row: EventRow, *, deliveries: int = 0, addressed: int = 0, cost: int = 0

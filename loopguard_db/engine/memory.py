@@ -5,9 +5,7 @@ from collections import defaultdict
 
 from ..core.draft import Draft
 from ..core.keys import Ids, keys_of
-from ..core.state import EventRow, MessageName, Row, Since, State, Value, Window
-
-_NO_VALUE: Value = {}
+from ..core.state import EventRow, MessageName, Row, Since, State, Value
 
 
 class MemoryDraft(Draft):
@@ -20,7 +18,6 @@ class MemoryDraft(Draft):
         super().__init__(State(now=0), retention_ms=0)
         self.charged: EventRow | None = None
         """The event that the next charge is for."""
-        self.values: dict[int, Value] = {}
         self._expiries: dict[int, int] = {}
         self._pairs: dict[int, _Times] = {}
         self._counted: dict[int, _Times] = defaultdict(_Times)
@@ -42,12 +39,6 @@ class MemoryDraft(Draft):
 
     # State rows.
 
-    def exists(self, key: int) -> bool:
-        return key in self.values
-
-    def read(self, key: int) -> Value:
-        return self.values.get(key, _NO_VALUE)
-
     def edit(self, key: int, keep_until: int = 0) -> Value:
         if key not in self.values:
             self.values[key], self._expiries[key] = {}, keep_until
@@ -64,7 +55,7 @@ class MemoryDraft(Draft):
         times.lifetime = self.keep_until - self.now
         return times
 
-    def add_event(self, row: EventRow) -> None:
+    def add_event(self, row: EventRow, name: MessageName | None = None) -> None:
         self.changes.events = [row]
 
     def count_in_streak(self, ids: Ids, pair_key: int, written: int) -> None:
@@ -88,11 +79,11 @@ class MemoryDraft(Draft):
     def count_times(self, key: int) -> list[int]:
         return self._counted[key]
 
-    def total(self, window: Window) -> tuple[int, float]:
-        after, before = self.now - window.length_ms, self.now + window.length_ms
-        times = self._counted[window.key]
+    def total(self, key: int, length_ms: int) -> tuple[int, float]:
+        after, before = self.now - length_ms, self.now + length_ms
+        times = self._counted[key]
         events = bisect_left(times, before) - bisect_right(times, after)
-        return events, self._costs[window.key].between(after, before)
+        return events, self._costs[key].between(after, before)
 
     def add_count(self, key: int, at: int, *, events: int = 0, cost: int = 0) -> None:
         times = self._costs[key] if cost else self._counted[key]

@@ -33,6 +33,6 @@ def places(
         for account in accounts:
             rooms: list[str | None] = [room_name(name, conversation)]
             if rooms == [ALL]:
-                rooms = [None, *config._account(name, account).rooms]
+                rooms = [None, *config.rooms(name, account)]
             for room in rooms:
                 yield Place(name, account, room, config.policy(name, account, room))

@@ -42,7 +42,7 @@ def place(connection: Connection, now: int, hold: Hold) -> Suppression:
 
 def find(connection: Connection, ids: Sequence[int]) -> dict[int, Row]:
     """The rows of the suppressions with these ids, by id."""
-    return {row["id"]: row for row in connection.run(_with_ids, ids=list(ids))} if ids else {}
+    return {row["id"]: row for row in connection.run(_with_ids, ids=tuple(ids))}
 
 
 def running_within(connection: Connection, now: int, where: Where) -> list[Row]:

@@ -4,7 +4,7 @@ Every read is an index look-up for each row or key of the parameter that shares 
 """
 
 from collections import namedtuple
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -84,7 +84,9 @@ def _events(sql: Dialect, name: sa.CTE, ids: Query) -> Query:
     live = c.expires_ms - sql.now("first_clock") > ZERO
     ids = limited(ids.where(c.pair_key == name.c.pair_key, c.sender == name.c.sender, live), 1)
     each = sa.select(ids.correlate(name).scalar_subquery()).select_from(name)
-    wanted = "id pair_key sender message_id seen_ms expires_ms deliveries addressed exempt"
+    wanted = (
+        "id pair_key sender message_id seen_ms written_ms expires_ms deliveries addressed exempt"
+    )
     return sa.select(*(found[column] for column in wanted.split())).where(sql.among(found.id, each))
 
 
@@ -117,9 +119,9 @@ USUAL_READS = ("states", "holds", "event_times", "messages")
 
 def parameters(questions: Questions) -> dict[str, Any]:
     """The clocks, and a parameter for each read that has anything to look up."""
-    lists: dict[str, list[Any]] = {
-        "states": list(questions.states),
-        "holds": list(questions.holds),
+    lists: dict[str, Sequence[Any]] = {
+        "states": tuple(questions.states),
+        "holds": tuple(questions.holds),
         "event_times": list(questions.event_times.values()),
         "count_times": list(questions.count_times.values()),
         "totals": [{"n": n, **window._asdict()} for n, window in enumerate(questions.totals)],

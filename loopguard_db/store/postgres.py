@@ -308,12 +308,7 @@ def _needed(given: Mapping[str, Any], usual: tuple[str, ...], every: Mapping[str
 
 def _arguments(statement: Compiled, given: Mapping[str, Any]) -> list[Any]:
     values = (given[name] if name in given else statement.values[name] for name in statement.names)
-    return [_as_json(value) if isinstance(value, list) else value for value in values]
-
-
-def _as_json(values: list[Any]) -> Any:
-    """Rows go as JSON, and integers as they are."""
-    return values if values and isinstance(values[0], int) else to_json(values).decode()
+    return [to_json(value).decode() if isinstance(value, list) else value for value in values]
 
 
 def _committed(row: Any, head_start: float) -> Committed:

@@ -46,7 +46,7 @@ def traffic(connection: Connection, since_ms: int) -> list[Traffic]:
 
 def state_values(connection: Connection, keys: Collection[int]) -> dict[int, Value]:
     """The values of those of these state rows that exist, by key."""
-    rows = connection.run(_with_keys, keys=list(keys)) if keys else ()
+    rows = connection.run(_with_keys, keys=tuple(keys))
     return {row["key"]: json.loads(row["value"]) for row in rows}
 
 

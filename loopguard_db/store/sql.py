@@ -41,7 +41,7 @@ class Dialect(ABC):
 
     @abstractmethod
     def among(self, column: Value, values: str | Query) -> Condition:
-        """Look `column` up in its index for each of a parameter's integers, or a query's."""
+        """Look `column` up in its index for each integer of a tuple parameter, or of a query."""
 
     @abstractmethod
     def least(self, a: Value, b: Value) -> Value: ...

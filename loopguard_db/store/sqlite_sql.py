@@ -64,10 +64,11 @@ def bound(statement: Compiled, given: Mapping[str, Any]) -> Iterator[tuple[str, 
     Rows go into a VALUES clause, which SQLite reads several times faster than JSON.
     """
     values = [given[name] if name in given else statement.values[name] for name in statement.names]
-    at = next((n for n, value in enumerate(values) if isinstance(value, list)), None)
-    if at is None or not statement.row_columns:
-        yield statement.sql, [to_json(v).decode() if isinstance(v, list) else v for v in values]
+    values = [to_json(value).decode() if isinstance(value, tuple) else value for value in values]
+    if not statement.row_columns:
+        yield statement.sql, values
         return
+    at = [isinstance(value, list) for value in values].index(True)
     for rows in _parts(values[at]):
         # A column that no row has is a literal NULL, since sqlite3 is slow to bind None.
         present = set().union(*rows)

@@ -135,9 +135,6 @@ class Trial:
         assert await self.guard.check(person(edit=edit, **self.where(room, thread, sent)))
 
     async def charge(self, room, sender, receiver, id_, amount):
-        written = [m.written for m in self.model.admitted(room, sender, receiver)]
-        if id_ is None and written and written[-1] < max(written):
-            return  # The last to arrive is not the last written, so neither is plainly the newest.
         expected = self.model.charge(room, sender, receiver, id_, amount, self.rules)
         event = bot(id_, sender=sender, receiver=receiver, **self.where(room))
         assert await self.guard.charge(event, amount) == expected

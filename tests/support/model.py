@@ -146,7 +146,8 @@ class Model:
         found = [m for m in self.admitted(room, sender, receiver) if id_ in (None, m.id)]
         if not found:
             return False
-        message, key = found[-1], found[-1].key("ceiling")
+        message = max(reversed(found), key=lambda m: m.written)
+        key = message.key("ceiling")
         message.cost += amount
         if rules["ceiling"] and not message.exempt and message.seen >= self.forgiven.get(key, 0):
             self.spending[key].append((message.seen, 0, amount))

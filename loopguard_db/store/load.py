@@ -84,10 +84,9 @@ def _events(sql: Dialect, name: sa.CTE, ids: Query) -> Query:
     live = c.expires_ms - sql.now("first_clock") > ZERO
     ids = limited(ids.where(c.pair_key == name.c.pair_key, c.sender == name.c.sender, live), 1)
     each = sa.select(ids.correlate(name).scalar_subquery()).select_from(name)
-    wanted = (
-        "id pair_key sender message_id seen_ms written_ms expires_ms deliveries addressed exempt"
-    )
-    return sa.select(*(found[column] for column in wanted.split())).where(sql.among(found.id, each))
+    wanted = ["id", "pair_key", "sender", "message_id", "seen_ms", "written_ms", "expires_ms"]
+    wanted += ["deliveries", "addressed", "exempt"]
+    return sa.select(*(found[column] for column in wanted)).where(sql.among(found.id, each))
 
 
 def _since(sql: Dialect) -> Query:

@@ -96,7 +96,7 @@ def test_a_bad_charge_is_an_error_and_is_not_checked_as_a_message(cli, sqlite, a
     lines = [line(), line(charge=amount), line()]
     _, error, last = answers(cli("check", database=sqlite, input="\n".join(lines), fails=True))
     assert error["line"] == 2
-    assert error["error"].startswith("amount: ")
+    assert error["error"].startswith("charge amount: ")
     assert last["remaining"] == 18
 
 

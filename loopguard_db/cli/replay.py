@@ -1,7 +1,6 @@
 """`replay`."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, fields
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,6 +11,11 @@ from .reports import TABLE_ROWS
 
 if TYPE_CHECKING:
     from ..engine.replaying import Replayed
+
+COLUMNS = (
+    *("channel", "scope", "conversation"),
+    *("events", "admitted", "would_admit", "would_trip", "longest_streak"),
+)
 
 
 @click.command()
@@ -46,7 +50,9 @@ def replay(
     ):
         found = replaying.replay(connection, settings, wanted, show)[:limit]
     if form:
-        output.data(form, [field.name for field in fields(replaying.Replayed)], map(asdict, found))
+        output.data(
+            form, COLUMNS, ({name: getattr(row, name) for name in COLUMNS} for row in found)
+        )
     elif found:
         _table(found, limit or TABLE_ROWS)
     else:

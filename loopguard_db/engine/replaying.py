@@ -40,6 +40,7 @@ class Replayed:
     would_trip: int = 0
     longest_streak: int = 0
     """The most messages in one streak, admitted or not: the least `maxStreak` that passes all."""
+    newest_id: int = 0
 
 
 def replay(
@@ -56,7 +57,8 @@ def replay(
             judge.judge_all(page)
             done += len(page)
             progress(done, total)
-    return list(reversed(judge.report.values()))
+    reported = (total for total in judge.totals.values() if total.events)
+    return sorted(reported, key=attrgetter("newest_id"), reverse=True)
 
 
 @dataclass(slots=True)
@@ -65,7 +67,7 @@ class _Source:
 
     ids: Ids
     keys: Keys
-    place: tuple[str, str, str]
+    total: Replayed
     event: Event
     policy: Policy
     screened: Verdict | None
@@ -84,10 +86,10 @@ class _Judge:
     """Takes the stored events in order, and keeps the totals of those that are reported."""
 
     def __init__(self, config: Config, delays: dict[tuple[str, str, str], int]) -> None:
-        self.report: dict[tuple[str, str, str], Replayed] = {}
+        self.totals: dict[tuple[str, str, str], Replayed] = {}
         self._config, self._delays = config, delays
         self._draft = MemoryDraft()
-        self._source = lru_cache(maxsize=16384)(self._new_source)
+        self._source = lru_cache(maxsize=4096)(self._new_source)
         self._charges: list[tuple[int, int, Charge, EventRow]] = []
         """A heap, by the id of the event after which each was made."""
         self._reach_ms = 0
@@ -123,9 +125,8 @@ class _Judge:
             self._end_streaks(source)
 
         if row.reported:
-            # Taken out and put back, which keeps the report in the order of the last events.
-            total = self.report.pop(source.place, None) or Replayed(*source.place)
-            self.report[source.place] = total
+            total = source.total
+            total.newest_id = row.id
             total.events += 1
             total.admitted += row.cooldown_id is None
             total.would_admit += verdict.allowed and not verdict.observed
@@ -203,4 +204,5 @@ class _Judge:
         policy = self._config.policy(channel, event.account, conversation, event.aliases)
         self._reach_ms = max(self._reach_ms, policy.longest_window_ms)
         delay = self._delays.get(place, USUAL_DELAY_MS)
-        return _Source(ids, keys_of(ids), place, event, policy, rules.screen(event, policy), delay)
+        total = self.totals.setdefault(place, Replayed(*place))
+        return _Source(ids, keys_of(ids), total, event, policy, rules.screen(event, policy), delay)

@@ -13,7 +13,7 @@ from loopguard_db.store.tables import VERSION_TABLE
 from loopguard_db.store.urls import locate
 from tests.support import released
 from tests.support.processes import alembic, alembic_command, on_terminal, run, script
-from tests.support.traffic import bot
+from tests.support.traffic import bot, person
 
 RECORDING = json.loads(released.RECORDING.read_text())
 VIEWS = ("suppressed_pairs", "cooldown_history", "pair_activity", "event_log")
@@ -77,10 +77,13 @@ def test_a_hold_that_was_typed_loosely_comes_to_bind(old):
         assert [guard.check(event).reason for event in events] == ["within_budget", "held", "held"]
 
 
-def test_two_spellings_of_a_channel_come_to_share_one_budget(blank):
+@pytest.fixture
+def part_spent(blank):
+    """A guard, and the ids of a pair that had one event under each of two spellings of Slack."""
     schema.upgrade(locate(blank.url), to="0001")
     columns, *rows = RECORDING["loopguard_events"]
     first = next(e for e in (dict(zip(columns, r, strict=True)) for r in rows) if e["receiver_key"])
+    first["written_ms"] = first["seen_ms"]
     spelled = [
         first | {"id": 1, "channel": "Slack", "pair_key": 1, "receiver_key": 2},
         first | {"id": 2, "channel": " SLACK", "pair_key": 3, "receiver_key": 4},
@@ -90,14 +93,24 @@ def test_two_spellings_of_a_channel_come_to_share_one_budget(blank):
     )
     blank.sql("DELETE FROM loopguard_cooldowns")
     blank.sql("DELETE FROM loopguard_people")
-    now = datetime.fromtimestamp(first["written_ms"] / 1000, UTC)
-    ids = {name: first[name] for name in ("conversation", "receiver")}
-    with BlockingLoopGuard(
-        blank.migrate().url, released.CONFIG, clock=lambda: now, timeout=20
-    ) as guard:
-        assert guard.check(bot(channel="slack", sender=first["sender"], **ids)).remaining == 0
-        others = [guard.check(bot(channel="slack", sender="stoat", **ids)) for _ in range(2)]
+    now = datetime.fromtimestamp(first["seen_ms"] / 1000, UTC)
+    ids = {name: first[name] for name in ("conversation", "sender", "receiver")}
+    options = {"clock": lambda: now, "timeout": 20}
+    with BlockingLoopGuard(blank.migrate().url, released.CONFIG, **options) as guard:
+        yield guard, ids | {"channel": "slack"}
+
+
+def test_two_spellings_of_a_channel_come_to_share_one_budget(part_spent):
+    guard, ids = part_spent
+    assert guard.check(bot(**ids)).remaining == 0
+    others = [guard.check(bot(**ids | {"sender": "stoat"})) for _ in range(2)]
     assert [verdict.reason for verdict in others] == ["within_budget", "unattended_budget"]
+
+
+def test_a_person_restarts_an_unattended_budget_that_the_old_version_had_begun(part_spent):
+    guard, ids = part_spent
+    guard.check(person(**ids | {"sender": "person"}))
+    assert all(guard.check(bot(**ids | {"sender": str(n)})) for n in range(4))
 
 
 @pytest.mark.parametrize("statement", ["UPDATE loopguard_events", "loopguard_counts_expiry"])

@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
 
@@ -78,10 +78,12 @@ class Loop:
     def interrupt(self) -> None:
         """From any thread: have the `run` that is under way raise `CancelledError`."""
         if self._task and not self._task.done():
-            self._loop.call_soon_threadsafe(self._task.cancel)
+            with suppress(RuntimeError):  # It has just finished, and the loop is closed.
+                self._loop.call_soon_threadsafe(self._task.cancel)
 
     def close(self) -> None:
-        self.run(_cancel_other_tasks())
+        with suppress(asyncio.CancelledError):
+            self.run(_cancel_other_tasks())
         self._loop.close()
 
     def _wait(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:

@@ -125,12 +125,18 @@ def _groups(requests: Sequence[Request]) -> list[int]:
 
     That is those of one conversation or, since a ceiling spans conversations, of one channel.
     """
-    wide = any([r.policy.ceiling if hasattr(r, "policy") else True for r in requests])  # noqa: C419
+    wide = any(map(_spans_conversations, requests))
     numbers: dict[tuple[str, str], int] = {}
     return [
         numbers.setdefault((r.ids.channel, "" if wide else r.ids.conversation), len(numbers))
         for r in requests
     ]
+
+
+def _spans_conversations(request: Request) -> bool:
+    if isinstance(request, (Check, Charge)):
+        return bool(request.policy.ceiling)
+    return isinstance(request, Release)
 
 
 class _Running(NamedTuple):

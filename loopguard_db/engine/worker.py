@@ -25,6 +25,7 @@ from .waiters import Answer, Bell, Pending, Waiter, deliver
 LONGEST_CONNECT = 10.0
 RETRY_PEOPLE_AFTER = 1.0
 
+
 A = TypeVar("A")
 Divert = Callable[["Worker", Pending, Exception], bool]
 """Is offered each request that the store failed, and says whether it will answer it instead."""
@@ -91,13 +92,11 @@ class Worker:
 
     def _wake(self) -> None:
         if self._thread is None:
-            self._thread = runtime.start_thread("checks", self._serve)
+            self._thread = thread = runtime.start_thread("checks", self._serve)
+            runtime.start_thread("deadlines", lambda: self._watch(thread))
         self._work_bell.ring()
 
     def _serve(self) -> None:
-        serving = threading.Event()
-        serving.set()
-        runtime.start_thread("deadlines", lambda: self._watch(serving))
         while batch := self._next_batch():
             self._watch_bell.ring()
             started = time.monotonic()
@@ -110,7 +109,6 @@ class Worker:
                 self._people_wait_until = started + RETRY_PEOPLE_AFTER
                 self._disconnect()
             self._flying = []
-        serving.clear()
         self._watch_bell.ring()
 
     def _next_batch(self) -> list[Pending]:
@@ -211,9 +209,9 @@ class Worker:
         if connection:
             connection.close()
 
-    def _watch(self, serving: threading.Event) -> None:
+    def _watch(self, serving: threading.Thread) -> None:
         """Time out the overdue, and give up on a batch that nobody waits for any more."""
-        while serving.is_set():
+        while self._thread is serving:
             self._stopwatch.tick()
             now, connection = self._stopwatch.now(), self._connection
             with self._lock:
@@ -226,7 +224,6 @@ class Worker:
                 self._watch_bell.wait()
                 self._stopwatch.tick()
             soonest = min((p.deadline for p in everyone if p.deadline > now), default=now + TICK)
-            del everyone, flying
             time.sleep(min(TICK, max(soonest - now, TICK / 10)))
 
     def _time_out(self, late: list[Pending]) -> None:

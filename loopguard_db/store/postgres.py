@@ -253,15 +253,10 @@ class PostgresConnection(Connection):
         self._loop.interrupt()
 
     def close(self) -> None:
-        async def close() -> None:
-            # This also gives the driver a moment to cancel a statement that was interrupted.
-            with suppress(*_FAILURES):
-                async with asyncio.timeout(CANCEL_SECONDS):
-                    await self._raw.close()
-            self._raw.terminate()
-
-        with suppress(asyncio.CancelledError):
-            self._loop.run(close())
+        # Closing also gives the driver a moment to cancel a statement that was interrupted.
+        with suppress(*_FAILURES, asyncio.CancelledError):
+            self._loop.run(asyncio.wait_for(self._raw.close(), CANCEL_SECONDS))
+        self._raw.terminate()
         self._loop.close()
 
     def _wait(self, work: Coroutine[Any, Any, T], seconds: float | None = None) -> T:

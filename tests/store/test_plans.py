@@ -31,7 +31,14 @@ async def do_everything(guard, clock, room):
     await guard.check(bot(conversation="held"))
 
 
-async def grow(guard, clock):
+async def grow(database, guard, clock):
+    columns = "hold_key, started_ms, dropped, observed, reason, channel, conversation"
+    for n in range(1, 14):  # Doubles the old holds, half of them released and half ended.
+        database.sql(
+            f"INSERT INTO loopguard_cooldowns (key, ends_ms, released_ms, {columns}) "
+            f"SELECT id + {n * 10**6}, {'ends_ms, 1' if n % 2 else '1, NULL'}, {columns} "
+            "FROM loopguard_cooldowns WHERE reason = 'held'"
+        )
     clock.now = at(100)
     for _ in range(5):
         await together(guard, (bot(conversation=n) for n in range(ROWS // 5)))
@@ -50,7 +57,7 @@ async def test_postgres_reads_few_rows(database, open_guard, clock, statistics):
         database.sql("ANALYZE")
     for n in range(3):  # Its plans are made now, and kept.
         await do_everything(guard, clock, f"small {n}")
-    await grow(other, clock)
+    await grow(database, other, clock)
     await other.close()
     if statistics == "fresh":
         database.sql("ANALYZE")
@@ -83,7 +90,7 @@ async def test_sqlite_scans_no_table(database, open_guard, clock, statistics, mo
     await do_everything(other, clock, "small")
     if statistics != "none":
         database.sql("ANALYZE")
-    await grow(other, clock)
+    await grow(database, other, clock)
     await asyncio.sleep(ANALYZE_EVERY)
     monkeypatch.setattr(SQLiteFile, "open", traced_open)
     await do_everything(await open_guard(EVERYTHING), clock, "large")

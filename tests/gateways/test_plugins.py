@@ -127,17 +127,17 @@ def test_a_broken_config_and_database_are_reported_and_the_gateway_still_answers
     gateway.answers(PEER)
 
 
-def test_hermes_charges_a_queued_turn_to_its_own_message(install):
+def test_hermes_charges_a_turn_that_interrupts_another_to_its_own_message(install):
     gateway = install(Hermes)
-    gateway.env["HERMES_GATEWAY_BUSY_INPUT_MODE"] = "queue"
     gateway.start()
     gateway.model.awake.clear()
     first = gateway.telegram.post(PEER)
     gateway.wait_until(lambda: gateway.model.asked, "the slow turn to start")
-    gateway.judged(queued := gateway.telegram.post(PEER))
+    second = gateway.telegram.post(PEER)
+    gateway.wait_until(lambda: second in gateway.model.asked, "the next turn to start")
     gateway.model.awake.set()
-    gateway.answered(queued)
-    assert [gateway.judged(number)["cost"] for number in (first, queued)] == [TOKENS, TOKENS]
+    gateway.answered(second)
+    assert [gateway.judged(number)["cost"] for number in (first, second)] == [0, TOKENS]
 
 
 def children_of_the_plugin(gateway):

@@ -11,7 +11,8 @@ from loopguard_db import LoopGuardError, include_name
 from loopguard_db.cli import output
 from loopguard_db.store import schema
 from loopguard_db.store.connection import Database
-from loopguard_db.store.tables import VERSION_TABLE, metadata
+from loopguard_db.store.indexes import metadata
+from loopguard_db.store.tables import VERSION_TABLE
 from loopguard_db.store.urls import locate
 
 

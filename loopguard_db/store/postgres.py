@@ -163,24 +163,27 @@ class PostgresConnection(Connection):
         return self._wait(self._transact(questions, decide))
 
     async def _transact(self, questions: Questions, decide: Callable[[State], Commit]) -> Committed:
+        state = await self._load(questions)
+        loading = time.monotonic() - state.moment
+        return await self._commit(decide(state), state, loading)
+
+    async def _load(self, questions: Questions) -> State:
         asked = load.parameters(questions)
         reads = _needed(asked, load.USUAL_READS, load.READS)
         started = time.monotonic()
         row = await self._fetch_safely(load_statement(reads), asked)
-        loaded = time.monotonic()
         answers = {name: from_json(row[name]) for name in reads if row[name]}
-        state = load.fill(State(row["now"], started), questions, answers, PostgresDialect)
+        return load.fill(State(row["now"], started), questions, answers, PostgresDialect)
 
-        terms = decide(state)
-
+    async def _commit(self, terms: Commit, state: State, loading: float) -> Committed:
         given = commit.parameters(terms.changes)
         if not given:
             return Committed()
         # A turn must span one round trip and the deciding, and is doubled each time that it proves
         # too short. One measured during a stall must not use up the time that is left.
-        spent, longest = time.monotonic() - started, max(terms.seconds_left / 4, 0)
+        spent, longest = time.monotonic() - state.moment, max(terms.seconds_left / 4, 0)
         turn = min((1.2 * spent + 0.001) * 2 ** min(max(terms.losses - 1, 0), 4), longest)
-        lead = min(loaded - started, longest)
+        lead = min(loading, longest)
         given |= {
             # Rows are locked in one order, so that two commits cannot deadlock.
             "states": sorted(terms.changes.states, key=itemgetter("key")),

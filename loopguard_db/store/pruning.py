@@ -14,8 +14,8 @@ from .tables import cooldowns, counts, events, states
 
 STEP = 512
 """Rows that a guard deletes at once. That is more than a batch adds, so it always catches up."""
-LARGE_STEP = 16 * STEP
-"""Rows that `prune` deletes at once."""
+LARGE_STEP = 64 * STEP
+"""Rows that `prune` deletes at once. On SQLite, checks wait about a quarter of a second for it."""
 PAUSE_MS = 60_000
 
 # State rows are rewritten by every check, so an index on their expiry would cost more than it

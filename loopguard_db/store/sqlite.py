@@ -130,12 +130,7 @@ class SQLiteConnection(Connection):
     def transact(self, questions: Questions, decide: Callable[[State], Commit]) -> Committed:
         with self.transaction(write=True):
             self._refresh_statistics()
-            state = State(self._clock, time.monotonic())
-            asked = load.parameters(questions)
-            answers = {name: self._read(name, asked) for name in load.READS if name in asked}
-
-            changes = decide(load.fill(state, questions, answers, SQLiteDialect)).changes
-
+            changes = decide(self._load(questions)).changes
             given = commit.parameters(changes)
             if changes.states:
                 self.run(save_states, states=changes.states)
@@ -227,6 +222,11 @@ class SQLiteConnection(Connection):
         for sql, arguments in bound(statement, {**parameters, "clock": self._clock}):
             rows += self._raw.execute(sql, arguments).fetchall()
         return rows
+
+    def _load(self, questions: Questions) -> State:
+        state, asked = State(self._clock, time.monotonic()), load.parameters(questions)
+        answers = {name: self._read(name, asked) for name in load.READS if name in asked}
+        return load.fill(state, questions, answers, SQLiteDialect)
 
     def _read(self, name: str, parameters: Mapping[str, Any]) -> list[Any]:
         parts = self._execute(compiled(packed_read(name), SQLiteDialect), parameters)

@@ -17,7 +17,7 @@ from tests.support.databases import Postgres, SQLite
 from tests.support.servers import postgres_cluster
 from tests.support.traffic import together
 
-RUNS = 5
+RUNS = 3
 KINDS = ("sqlite", "postgres")
 SNOWFLAKE = 1551597206241284097
 message_ids = count(SNOWFLAKE)

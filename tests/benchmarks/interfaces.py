@@ -131,6 +131,11 @@ def commands(bench):
                 one = each_call(lambda c=child, w=work: c.ask(conversation=next(w)), 800)
                 show(f"{kind}: check, one line at a time over a pipe", one)
 
+        with bench.database(kind) as database:
+            fill(database, 2000, 500, days_ago=21)
+            seconds = command("replay", "--config", config, "--database", database.url, runs=1)
+            show(f"{kind}: replay, 1,000,000 events of 2,000 pairs", seconds)
+
         for pairs in (10, 100_000):
             with bench.database(kind) as database, bench.database(KINDS[kind == "sqlite"]) as other:
                 fill(database, pairs, 10, days_ago=8)

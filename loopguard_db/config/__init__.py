@@ -73,6 +73,17 @@ class Config:
         """The rooms that have settings of their own for an account on a channel."""
         return list(self._account(channel, account).rooms)
 
+    def listed(self, setting: str) -> list[str]:
+        """Every entry of one list of senders, such as "bot_senders", from all the layers."""
+        entries: set[str] = set()
+        layers = [self._defaults, *self._channels.values()]
+        while layers:
+            layer = layers.pop()
+            layers += [*layer.accounts.values(), *layer.rooms.values()]
+            if setting in layer.settings:
+                entries.update(layer.settings[setting].value)
+        return sorted(entries)
+
     def policy(
         self,
         channel: str,

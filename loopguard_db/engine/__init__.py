@@ -26,9 +26,10 @@ from ..core.times import MILLISECOND, to_ms
 from ..errors import ConfigError, StoreUnavailable
 from ..observe import Observer
 from ..store.connection import Database
+from .connector import LONGEST_CONNECT, Settings
 from .fallback import Fallback
 from .waiters import Answer, ThreadWaiter, Waiter
-from .worker import LONGEST_CONNECT, Settings, Worker
+from .worker import Worker
 
 W = TypeVar("W", bound=Waiter)
 

@@ -8,8 +8,9 @@ from .. import runtime
 from ..core.requests import Charge, Check, Person, Touch
 from ..errors import StoreUnavailable
 from ..store.urls import locate
+from .connector import Settings
 from .waiters import Pending, ThreadWaiter, Waiter
-from .worker import Settings, Worker
+from .worker import Worker
 
 RETRY_EVERY = 0.5
 

@@ -22,11 +22,11 @@ from ..store import audit, holds, pruning, recent, schema
 from ..store.connection import Connection, Row
 from ..store.tables import REVISIONS
 from . import Engine, doctor
+from .connector import LONGEST_CONNECT
 from .places import places
 from .queue import MAX_BATCH
 from .reach import Reach, reach
 from .waiters import ThreadWaiter
-from .worker import LONGEST_CONNECT
 
 PATIENCE = 30.0
 """Seconds that an operator's call waits for a lock."""
@@ -167,7 +167,7 @@ class Operations:
         live = self._engine.live
         config, streaks, heard = live.config, [], {}
         with self._connect() as connection:
-            warnings = connection.warnings()
+            warnings = self._engine.settings.database.warnings(connection)
             with connection.transaction():
                 seen = dict.fromkeys(config.channels) | audit.last_events(connection)
             silent = [name for name, last in seen.items() if last is None] if seen else [ALL]

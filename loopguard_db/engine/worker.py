@@ -8,35 +8,25 @@ Neither ever runs the host's code, not even a log handler.
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TypeVar
 
 from .. import runtime
 from ..core.requests import Connect, Person, Request
-from ..errors import LoopGuardError, StoreUnavailable
-from ..store import schema
-from ..store.connection import Connection, ConnectionLost, Database
+from ..errors import LoopGuardError
+from ..store.connection import Connection, ConnectionLost
 from ..store.pruning import Pruner
 from . import batch as batches
+from .connector import Connector, Settings
 from .queue import MAX_WAITING, Queue
 from .stopwatch import TICK, Stopwatch
 from .waiters import Answer, Bell, Pending, Waiter, deliver
 
-LONGEST_CONNECT = 10.0
 RETRY_PEOPLE_AFTER = 1.0
 
 
 A = TypeVar("A")
 Divert = Callable[["Worker", Pending, Exception], bool]
 """Is offered each request that the store failed, and says whether it will answer it instead."""
-
-
-@dataclass(frozen=True, slots=True)
-class Settings:
-    database: Database
-    migrate: bool
-    timeout: float
-    retention_ms: int
 
 
 class Worker:
@@ -54,8 +44,7 @@ class Worker:
         self._work_bell, self._watch_bell = Bell(), Bell()
         self._stopwatch = Stopwatch()
         # Only the serving thread uses these.
-        self._connection: Connection | None = None
-        self._allowance = min(2 * settings.timeout, LONGEST_CONNECT)
+        self._connector = Connector(settings, self._stopwatch)
         self._pruner = Pruner()
         self._people_wait_until = 0.0
         self._batch_seconds = 0.0
@@ -107,7 +96,7 @@ class Worker:
                 with self._lock:
                     self._queue.keep_people(batch)
                 self._people_wait_until = started + RETRY_PEOPLE_AFTER
-                self._disconnect()
+                self._connector.disconnect()
             self._flying = []
         self._watch_bell.ring()
 
@@ -125,24 +114,24 @@ class Worker:
                         return self._flying
                     turn = self._queue.next_turn()
                 finished = self.retired and turn is None and not self._queue.waiting
-                if finished and self._connection is None:
+                if finished and self._connector.connection is None:
                     self._thread = None
                     return []
                 pause = 0 if self._queue.waiting and turn is None else turn
                 if pause is None and self._queue.has_people:
                     pause = max(rest, 0)
             if finished:
-                self._disconnect()
+                self._connector.disconnect()
             else:
                 self._work_bell.wait(pause)
 
     def _run(self, batch: list[Pending]) -> None:
-        if self._connection is None and self._pointless(batch):
+        if self._connector.connection is None and self._pointless(batch):
             return
         try:
             self._run_connected(batch)
         except ConnectionLost:
-            self._disconnect()
+            self._connector.disconnect()
             self._run_connected(batch)
 
     def _pointless(self, batch: list[Pending]) -> bool:
@@ -151,10 +140,7 @@ class Worker:
         return idle and not self._settings.database.exists()
 
     def _run_connected(self, batch: list[Pending]) -> None:
-        connection = self._connection or self._connect(batch)
-        if opening := [(p, None) for p in batch if isinstance(p.request, Connect)]:
-            deliver(self._claim(opening))
-
+        connection = self._connected(batch)
         # A check that would time out in mid-commit fails now, rather than be counted unanswered.
         too_late = self._stopwatch.now() + self._settings.timeout / 20
         self._time_out([pending for pending in batch if pending.deadline < too_late])
@@ -173,47 +159,22 @@ class Worker:
     def _seconds_left(self, batch: list[Pending]) -> float:
         return min(batch[-1].deadline - self._stopwatch.now(), self._settings.timeout)
 
-    def _connect(self, batch: list[Pending]) -> Connection:
-        """Connecting has an allowance of its own, and goes on when the checks have given up.
-
-        The allowance starts short, so that an attempt that hangs is soon replaced by a fresh one,
-        and doubles with each failure, so that even a very distant server is reached.
-        """
-        settings, allowance = self._settings, max(self._allowance, self._settings.timeout)
-        if any(isinstance(pending.request, Connect) for pending in batch):
-            allowance = max(allowance, LONGEST_CONNECT)
-        started = time.monotonic()
-        try:
-            connection = schema.connect(
-                settings.database,
-                migrate=settings.migrate,
-                allowance=allowance,
-                patience=settings.timeout,
-                migrating=self._stopwatch.paused,
-            )
-        except StoreUnavailable:
-            if time.monotonic() - started >= allowance:
-                self._allowance = min(2 * allowance, LONGEST_CONNECT)
-            raise
-        try:
-            connection.prepare()
-        except BaseException:
-            connection.close()
-            raise
-        self._flying_until = self._stopwatch.now() + settings.timeout
-        self._connection = connection
-        return connection
-
-    def _disconnect(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection:
-            connection.close()
+    def _connected(self, batch: list[Pending]) -> Connection:
+        opening = [(pending, None) for pending in batch if isinstance(pending.request, Connect)]
+        if self._connector.connection is None:
+            connection = self._connector.connect(patiently=bool(opening))
+            # The time spent connecting must not make the watcher interrupt the new connection.
+            self._flying_until = self._stopwatch.now() + self._settings.timeout
+            self._connector.connection = connection
+        if opening:
+            deliver(self._claim(opening))
+        return self._connector.connection
 
     def _watch(self, serving: threading.Thread) -> None:
         """Time out the overdue, and give up on a batch that nobody waits for any more."""
         while self._thread is serving:
             self._stopwatch.tick()
-            now, connection = self._stopwatch.now(), self._connection
+            now, connection = self._stopwatch.now(), self._connector.connection
             with self._lock:
                 flying, stuck = self._flying, now >= self._flying_until
                 everyone = [*flying, *self._queue.waiting]

@@ -1,4 +1,4 @@
-"""What the store asks of a database. sqlite.py and postgres.py each supply it.
+"""What the store asks of a database. SQLite and Postgres each supply it.
 
 Everything here blocks, and raises `StoreUnavailable` when the database fails.
 """
@@ -79,10 +79,6 @@ class Connection(ABC):
     def delete(self, statements: tuple[Statement, ...], **parameters: Any) -> list[int]:
         """Run some deletes as one transaction, and give how many rows each deleted."""
 
-    @abstractmethod
-    def warnings(self) -> list[str]:
-        """What an operator should change about this database."""
-
     def interrupt(self) -> None:  # noqa: B027
         """From any thread: give up on the call in flight, if it cannot time out by itself."""
 
@@ -124,6 +120,10 @@ class Database(ABC):
     @abstractmethod
     def migrating(self, timeout: float) -> AbstractAsyncContextManager["AsyncConnection"]:
         """A transaction for Alembic, during which no other process migrates."""
+
+    @abstractmethod
+    def warnings(self, connection: Connection) -> list[str]:
+        """What an operator should change about this database."""
 
     def unavailable(
         self, cause: object, kind: type[StoreUnavailable] = StoreUnavailable

@@ -1,12 +1,11 @@
-"""Postgres, through asyncpg. postgres_sql.py has the statements, and explains how races end."""
+"""A connection to Postgres, through asyncpg. postgres_sql.py has the statements."""
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, TypeVar
-from uuid import uuid4
+from typing import Any, TypeVar
 
 import asyncpg
 import sqlalchemy as sa
@@ -14,19 +13,9 @@ from asyncpg.prepared_stmt import PreparedStatement
 from pydantic_core import from_json, to_json
 
 from .. import runtime
-from ..core.keys import digest
 from ..core.state import Questions, State
 from . import commit, load
-from .connection import (
-    Commit,
-    Committed,
-    Connection,
-    ConnectionLost,
-    Database,
-    Row,
-    migration_engine,
-)
-from .postgres_address import PostgresAddress
+from .connection import Commit, Committed, Connection, ConnectionLost, Database, Row
 from .postgres_sql import (
     FLUSH,
     PostgresDialect,
@@ -36,16 +25,12 @@ from .postgres_sql import (
     revision_statement,
 )
 from .sql import Compiled, Statement, compile_now, compiled
-from .tables import cooldowns, counts, events, states
-
-if TYPE_CHECKING:
-    from sqlalchemy.ext.asyncio import AsyncConnection
 
 T = TypeVar("T")
 
 LONGEST_QUERY = 300.0
 CANCEL_SECONDS = 0.25
-_FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 _RACES = (asyncpg.UniqueViolationError, asyncpg.SerializationError, asyncpg.DeadlockDetectedError)
 
 # Planning costs more than running, so plans are kept. One that was made while a table was small
@@ -60,73 +45,10 @@ _PLANNING = (
 )
 
 
-class PostgresServer(Database):
-    embedded = False
-
-    def __init__(self, address: PostgresAddress) -> None:
-        self.name, self.schema = address.name, address.schema
-        self._address = address
-
-    def connect(self, allowance: float, patience: float) -> Connection:
-        loop = runtime.Loop()
-        try:
-            return PostgresConnection(self, loop, loop.run(self._dial(allowance)), patience)
-        except BaseException:
-            loop.close()
-            raise
-
-    @asynccontextmanager
-    async def migrating(self, timeout: float) -> AsyncIterator["AsyncConnection"]:
-        engine = migration_engine(
-            "postgresql+asyncpg://",
-            connect_args={
-                "async_creator_fn": lambda: self._dial(timeout),
-                # Behind a pooler, statement names must not be reused.
-                "prepared_statement_cache_size": 0,
-                "prepared_statement_name_func": lambda: f"loopguard_{uuid4().hex}",
-            },
-            isolation_level="READ COMMITTED",
-        )
-        try:
-            async with engine.begin() as connection:
-                run = connection.exec_driver_sql
-                await run(f"SET LOCAL lock_timeout = {_ms(timeout)}")
-                await run(f"SELECT pg_advisory_xact_lock({digest('migration')})")
-                if self.schema:
-                    await _enter_schema(connection, self.schema)
-                yield connection
-        except (sa.exc.DBAPIError, *_FAILURES) as error:
-            raise self.unavailable(getattr(error, "orig", error)) from error
-
-    async def _dial(self, seconds: float) -> "asyncpg.Connection[Any]":
-        address = self._address
-        seconds = min(seconds, address.connect_timeout or seconds)
-        try:
-            connection = await asyncpg.connect(
-                address.dsn, ssl=address.ssl, timeout=seconds, statement_cache_size=0
-            )
-        except TimeoutError as error:
-            raise self.unavailable(f"it did not answer within {seconds:.3g} s") from error
-        except (*_FAILURES, ValueError) as error:
-            raise self.unavailable(error) from error
-        if connection.get_settings().server_encoding not in ("UTF8", "SQL_ASCII"):
-            connection.terminate()
-            raise self.unavailable("its encoding cannot hold every id. Use a UTF8 database.")
-        return connection
-
-
-async def _enter_schema(connection: "AsyncConnection", schema: str) -> None:
-    # Even with IF NOT EXISTS, CREATE SCHEMA needs a right that the schema's owner may lack.
-    if not await connection.run_sync(lambda sync: sa.inspect(sync).has_schema(schema)):
-        await connection.execute(sa.schema.CreateSchema(schema))
-    path = sa.func.set_config("search_path", sa.func.quote_ident(schema), True)
-    await connection.execute(sa.select(path))
-
-
 class PostgresConnection(Connection):
     def __init__(
         self,
-        server: PostgresServer,
+        server: Database,
         loop: runtime.Loop,
         raw: "asyncpg.Connection[Any]",
         patience: float,
@@ -154,7 +76,11 @@ class PostgresConnection(Connection):
             await self._prepare(load_statement(load.USUAL_READS))
             await self._prepare(commit_statement(commit.USUAL_WRITES))
             # Preparing leaves a transaction open until the next statement, so one must follow.
-            settings = (*_PLANNING, f"lock_timeout = {_ms(self._patience)}") if self._direct else ()
+            settings = (
+                (*_PLANNING, f"lock_timeout = {milliseconds(self._patience)}")
+                if self._direct
+                else ()
+            )
             await self._raw.execute("".join(f"SET {setting};" for setting in settings) + "SELECT")
 
         self._wait(prepare(), max(10, self._patience))
@@ -205,7 +131,7 @@ class PostgresConnection(Connection):
             begin = f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT {FLUSH}"
         else:
             begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-        settings = f"SET LOCAL jit = off; SET LOCAL lock_timeout = {_ms(self._patience)}"
+        settings = f"SET LOCAL jit = off; SET LOCAL lock_timeout = {milliseconds(self._patience)}"
         self._wait(self._raw.execute(f"{begin}; {settings}"), LONGEST_QUERY)
         yield
         self._wait(self._raw.execute("COMMIT"), LONGEST_QUERY)
@@ -221,43 +147,12 @@ class PostgresConnection(Connection):
         deleting = self._fetch_safely(delete_statement(statements), parameters)
         return list(self._wait(deleting, LONGEST_QUERY))
 
-    def warnings(self) -> list[str]:
-        found = []
-        names = ("fsync", "autovacuum", "transaction_read_only")
-        (server,) = self.query(sa.select(*(sa.func.current_setting(n).label(n) for n in names)))
-        if server["transaction_read_only"] == "on":
-            found.append("Checks will fail: the server, or this role on it, is read-only.")
-        elif missing := self._missing_grants():
-            found.append(f"Checks will fail under this role, which lacks {', '.join(missing)}.")
-        if server["fsync"] == "off":
-            found.append("The server runs with fsync off, so a power cut can lose cooldowns.")
-        if server["autovacuum"] == "off":
-            found.append(
-                "The server runs with autovacuum off, so pruned rows are never reclaimed, "
-                "and checks grow slow."
-            )
-        return found
-
-    def _missing_grants(self) -> list[str]:
-        schema = self._server.schema
-        prefix = (
-            f"{PostgresDialect.sqlalchemy.identifier_preparer.quote(schema)}." if schema else ""
-        )
-        needed = {
-            f"{right} on {table.name}": sa.func.has_table_privilege(prefix + table.name, right)
-            for table in (events, cooldowns, states, counts)
-            for right in ("SELECT", "INSERT", "UPDATE", "DELETE")
-            if (table, right) != (cooldowns, "DELETE")
-        }
-        (row,) = self.query(sa.select(*(test.label(grant) for grant, test in needed.items())))
-        return [grant for grant in needed if not row[grant]]
-
     def interrupt(self) -> None:
         self._loop.interrupt()
 
     def close(self) -> None:
         # Closing also gives the driver a moment to cancel a statement that was interrupted.
-        with suppress(*_FAILURES, asyncio.CancelledError):
+        with suppress(*FAILURES, asyncio.CancelledError):
             self._loop.run(asyncio.wait_for(self._raw.close(), CANCEL_SECONDS))
         self._raw.terminate()
         self._loop.close()
@@ -267,7 +162,7 @@ class PostgresConnection(Connection):
             return self._loop.run(work if seconds is None else asyncio.wait_for(work, seconds))
         except (TimeoutError, asyncio.CancelledError):
             raise self._server.unavailable("it was locked, busy or silent for too long") from None
-        except _FAILURES as error:
+        except FAILURES as error:
             raise self._server.unavailable(error) from error
 
     def _compiled(self, statement: Statement) -> Compiled:
@@ -290,7 +185,7 @@ class PostgresConnection(Connection):
         """The same, for a statement that it does no harm to run twice."""
         try:
             return await self._fetch(statement, parameters)
-        except _FAILURES as error:
+        except FAILURES as error:
             if self._raw.is_closed() or isinstance(error, asyncpg.OperatorInterventionError):
                 raise self._server.unavailable(error, ConnectionLost) from error
             raise
@@ -320,5 +215,5 @@ def _committed(row: Any, head_start: float) -> Committed:
     return result
 
 
-def _ms(seconds: float) -> int:
+def milliseconds(seconds: float) -> int:
     return min(max(1, int(seconds * 1000)), 2**31 - 1)

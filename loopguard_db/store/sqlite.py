@@ -1,13 +1,13 @@
-"""SQLite. A batch loads, decides and commits under the write lock, so nobody loses a race."""
+"""A connection to SQLite. A batch runs wholly under the write lock, so nobody loses a race."""
 
 import os
 import sqlite3
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sqlalchemy as sa
 from pydantic_core import from_json
@@ -15,105 +15,24 @@ from pydantic_core import from_json
 from .. import runtime
 from ..core.state import Questions, State
 from . import commit, load
-from .connection import (
-    Commit,
-    Committed,
-    Connection,
-    ConnectionLost,
-    Database,
-    Row,
-    migration_engine,
-)
+from .connection import Commit, Committed, Connection, ConnectionLost, Database, Row
 from .sql import Compiled, Statement, compile_now, compiled
 from .sqlite_sql import SQLiteDialect, bound, packed_read, save_states
 from .tables import VERSION_TABLE, metadata
 from .write_lock import WriteLock
 
-if TYPE_CHECKING:
-    from sqlalchemy.ext.asyncio import AsyncConnection
-
-OLDEST_VERSION = (3, 35)
 ANALYZE_EVERY = 2.0
-_PRAGMAS = (
-    "synchronous = FULL",
-    "fullfsync = ON",  # A plain fsync does not flush on macOS.
-    "temp_store = MEMORY",
-    "wal_autocheckpoint = 2000",
-    f"journal_size_limit = {10 * 2**20}",  # Shrinks a WAL that grew while a reader held it up.
-)
-
-
-class SQLiteFile(Database):
-    embedded = True
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.name = str(path)
-
-    def exists(self) -> bool:
-        try:
-            return self.path.exists() and self.path.stat().st_size > 0
-        except OSError as error:
-            raise self.unavailable(error) from error
-
-    def connect(self, allowance: float, patience: float) -> Connection:
-        return SQLiteConnection(self, patience)
-
-    @asynccontextmanager
-    async def migrating(self, timeout: float) -> AsyncIterator["AsyncConnection"]:
-        import aiosqlite
-
-        if not self.path.parent.is_dir():
-            raise self.unavailable("its folder does not exist")
-        lock = WriteLock(self.path)
-        try:
-            lock.acquire(timeout)
-            # Opened here, since aiosqlite's thread outlives its loop when opening fails there.
-            raw = self.open("rwc", timeout)
-            engine = migration_engine(
-                "sqlite+aiosqlite://", async_creator=lambda: aiosqlite.Connection(lambda: raw, 1024)
-            )
-            async with engine.begin() as connection:
-                await connection.exec_driver_sql("BEGIN IMMEDIATE")
-                yield connection
-        except (sa.exc.DBAPIError, sqlite3.Error, OSError) as error:
-            raise self.unavailable(getattr(error, "orig", error)) from error
-        finally:
-            lock.close()
-
-    def open(self, mode: str, timeout: float) -> sqlite3.Connection:
-        if sqlite3.sqlite_version_info < OLDEST_VERSION:
-            raise sqlite3.NotSupportedError(f"SQLite {sqlite3.sqlite_version} is older than 3.35")
-        # SQLite itself takes a file of one byte for an empty database, and would overwrite it.
-        if self.path.is_file() and self.path.stat().st_size == 1:
-            raise sqlite3.DatabaseError("file is not a database")
-        connection = sqlite3.connect(
-            f"{self.path.as_uri()}?mode={mode}",
-            uri=True,
-            timeout=timeout,
-            isolation_level=None,
-            check_same_thread=False,
-            cached_statements=256,
-        )
-        try:
-            for pragma in _PRAGMAS:
-                connection.execute(f"PRAGMA {pragma}")
-            # The journal mode of a file that someone else made is theirs to choose.
-            if mode == "rwc" and connection.execute("PRAGMA page_count").fetchone() == (0,):
-                connection.execute("PRAGMA journal_mode = WAL")
-        except BaseException:
-            connection.close()
-            raise
-        return connection
 
 
 class SQLiteConnection(Connection):
     """It opens the file when it is first used, and again after a fork has made it hang up."""
 
-    def __init__(self, file: SQLiteFile, patience: float) -> None:
-        self._file = file
+    def __init__(
+        self, file: Database, path: Path, open_: Callable[[], sqlite3.Connection], patience: float
+    ) -> None:
+        self._file, self._path, self._open = file, path, open_
         self._patience = patience
-        self._lock = WriteLock(file.path)
+        self._lock = WriteLock(path)
         self._in_use = threading.Lock()
         self._opened: sqlite3.Connection | None = None
         self._inodes: dict[str, int | None] = {}
@@ -173,19 +92,6 @@ class SQLiteConnection(Connection):
                 deleted.append(self._value("SELECT changes()"))
         return deleted
 
-    def warnings(self) -> list[str]:
-        path, found = self._file.path, []
-        needed = [path, path.parent, *path.parent.glob(f"{path.name}-[ws][ah][lm]")]
-        if unwritable := [p for p in needed if not os.access(p, os.W_OK, effective_ids=True)]:
-            found.append(f"Checks will fail: this user cannot write to {unwritable[0]}.")
-        with self.transaction():
-            if self._value("PRAGMA journal_mode") != "wal":
-                found.append(
-                    "The file is not in WAL mode, so an open query stalls checks. "
-                    "Run PRAGMA journal_mode = WAL on it."
-                )
-        return found
-
     def hang_up(self) -> None:
         with self._in_use:
             opened, self._opened = self._opened, None
@@ -199,15 +105,15 @@ class SQLiteConnection(Connection):
     @property
     def _raw(self) -> sqlite3.Connection:
         if self._opened is None:
-            self._opened = self._file.open("rw", self._patience)
+            self._opened = self._open()
             self._opened.row_factory = sqlite3.Row
-            names = (f"{self._file.path}{suffix}" for suffix in ("", "-wal", "-shm"))
+            names = (f"{self._path}{suffix}" for suffix in ("", "-wal", "-shm"))
             self._inodes = {name: _inode(name) for name in names}
         return self._opened
 
     def _notice_replacement(self) -> None:
         """Let go of a file that has been deleted, or has had another put in its place."""
-        path = self._file.name
+        path = str(self._path)
         if self._opened is None or _inode(path) == self._inodes[path]:
             return
         # The WAL belongs to the old file, and would corrupt the new one.

@@ -42,7 +42,7 @@ def locate(database: str | os.PathLike[str]) -> Database:
         return _file(database)
     scheme, rest = url[1].lower(), url[2]
     if scheme in ("postgres", "postgresql"):
-        from .postgres import PostgresServer
+        from .postgres_server import PostgresServer
 
         return PostgresServer(parse_address(rest))
     if scheme != "sqlite":
@@ -55,7 +55,7 @@ def locate(database: str | os.PathLike[str]) -> Database:
 
 
 def _file(path: str) -> Database:
-    from .sqlite import SQLiteFile
+    from .sqlite_file import SQLiteFile
 
     if PASSWORD.search(path) or _URL_AS_PATH.search(path):
         raise ConfigError(f"The database is neither a URL nor a path. {_FORMS}")

@@ -9,7 +9,7 @@ KILLS = int(os.environ.get("LOOPGUARD_TEST_KILLS", "20"))
 # Forked rather than spawned, so that the time goes to checking and not to importing.
 SUPERVISOR = """
     import itertools, logging, random
-    from loopguard_db.store import postgres, sqlite
+    from loopguard_db.store import postgres_server, sqlite_file
     logging.disable()
     receipts = os.open(ARGS[0], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 

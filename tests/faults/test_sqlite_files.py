@@ -6,7 +6,7 @@ from uuid import uuid4
 import pytest
 
 from loopguard_db import LoopGuard, StoreUnavailable
-from loopguard_db.store.sqlite import SQLiteFile
+from loopguard_db.store.sqlite_file import SQLiteFile
 from tests.support.databases import SQLite
 from tests.support.processes import race, run_script
 from tests.support.servers import UNPRIVILEGED, unprivileged_folder

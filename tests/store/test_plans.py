@@ -6,7 +6,8 @@ from datetime import timedelta
 
 import pytest
 
-from loopguard_db.store.sqlite import ANALYZE_EVERY, SQLiteFile
+from loopguard_db.store.sqlite import ANALYZE_EVERY
+from loopguard_db.store.sqlite_file import SQLiteFile
 from tests.support.traffic import at, bot, one_by_one, person, settings, together
 
 EVERYTHING = settings(

@@ -29,20 +29,8 @@ def _notify_log(level: int, message: str) -> None:
 
 def _notify_senders(config: Config) -> None:
     _notify(
-        senders={"bots": _listed(config, "bot_senders"), "humans": _listed(config, "human_senders")}
+        senders={"bots": config.listed("bot_senders"), "humans": config.listed("human_senders")}
     )
-
-
-def _listed(config: Config, setting: str) -> list[str]:
-    """Every entry of a list of senders, from all the layers."""
-    entries: set[str] = set()
-    layers = [config._defaults, *config._channels.values()]
-    while layers:
-        layer = layers.pop()
-        layers += [*layer.accounts.values(), *layer.rooms.values()]
-        if setting in layer.settings:
-            entries.update(layer.settings[setting].value)
-    return sorted(entries)
 
 
 def _notify(**notice: object) -> None:

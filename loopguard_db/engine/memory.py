@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 
 from ..core.draft import Draft
-from ..core.keys import Ids, keys_of
+from ..core.keys import Ids, Keys
 from ..core.state import EventRow, MessageName, Row, Since, State, Value
 
 
@@ -58,13 +58,13 @@ class MemoryDraft(Draft):
     def add_event(self, row: EventRow, name: MessageName | None = None) -> None:
         self.changes.events = [row]
 
-    def count_in_streak(self, ids: Ids, pair_key: int, written: int) -> None:
+    def count_in_streak(self, ids: Ids, keys: Keys, written: int) -> None:
         """Note that an event was admitted and counted, for `counted_since`."""
-        name = pair_key, ids.sender, ids.thread
+        name = keys.pair, ids.sender, ids.thread
         times = self._admitted.get(name)
         if times is None:
             times = self._admitted[name] = _Times(self.keep_until - self.now)
-            self._streak_rows[name] = keys_of(ids).thread
+            self._streak_rows[name] = keys.thread
         insort(times, written)
 
     def counted_since(self, since: Since) -> int:

@@ -11,7 +11,7 @@ from ..arguments import Where
 from ..config import Config
 from ..core import people, rules, verdicts
 from ..core.events import Event, Verdict
-from ..core.keys import Ids, Keys, keys_of
+from ..core.keys import Ids, Keys
 from ..core.policy import Policy
 from ..core.requests import Charge, Check, Person
 from ..core.state import EventRow
@@ -22,6 +22,9 @@ from .memory import MemoryDraft
 
 USUAL_DELAY_MS = 300_000
 """State is kept long enough for an event that comes this late, and longer where one comes later."""
+
+_TIDY_EVERY = 20_000
+"""The fewest events between two looks for what has expired."""
 
 _RUN = "run:"
 """Starts the names of our own entries in a thread's state row, which measure whole streaks."""
@@ -68,8 +71,9 @@ class _Source:
     ids: Ids
     keys: Keys
     total: Replayed
-    event: Event
     policy: Policy
+    check: Check
+    """Given each event's times in turn, which is quicker than making a new one."""
     screened: Verdict | None
     delay_ms: int
     """How late an event in this conversation can be."""
@@ -100,7 +104,7 @@ class _Judge:
         # Tidying looks at all that is kept, so the more there is, the rarer it must be.
         if self._until_tidy <= 0:
             self._draft.forget_expired(min(row.seen_ms for row in page))
-            self._until_tidy = 4 * len(self._draft.values)
+            self._until_tidy = max(_TIDY_EVERY, 4 * len(self._draft.values))
         self._until_tidy -= len(page)
         for row in page:
             while self._charges and self._charges[0][0] < row.id:
@@ -136,11 +140,12 @@ class _Judge:
 
     def _check(self, source: _Source, row: StoredEvent) -> Verdict:
         draft, ids, policy = self._draft, source.ids, source.policy
-        outcome = rules.apply(draft, Check(ids, row.seen_ms, source.event, policy, row.written_ms))
+        source.check.clock, source.check.sent = row.seen_ms, row.written_ms
+        outcome = rules.apply(draft, source.check)
         verdict = outcome.verdict if isinstance(outcome, rules.Trip) else outcome
         assert isinstance(verdict, Verdict)
         if verdict.remaining is not None:  # It was counted.
-            draft.count_in_streak(ids, source.keys.pair, row.written_ms)
+            draft.count_in_streak(ids, source.keys, row.written_ms)
         if row.cost and policy.ceiling:
             charge = Charge(ids, row.seen_ms, policy, None, int(row.cost))
             due = row.charged_after or row.id
@@ -205,4 +210,6 @@ class _Judge:
         self._reach_ms = max(self._reach_ms, policy.longest_window_ms)
         delay = self._delays.get(place, USUAL_DELAY_MS)
         total = self.totals.setdefault(place, Replayed(*place))
-        return _Source(ids, keys_of(ids), total, event, policy, rules.screen(event, policy), delay)
+        check = Check(ids, None, event, policy, None)
+        screened = rules.screen(event, policy)
+        return _Source(ids, check.route.keys, total, policy, check, screened, delay)

@@ -13,7 +13,6 @@ SECTIONS = {
     "peers": peers.compare,
     "loads": loads.vary,
     "distance": loads.distance,
-    "processes": loads.processes,
     "growth": loads.growth,
     "footprint": loads.footprint,
     "calls": interfaces.calls,

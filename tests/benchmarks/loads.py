@@ -6,12 +6,11 @@ from contextlib import AsyncExitStack
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import cycle
-from statistics import median
 from uuid import uuid4
 
 from loopguard_db import LoopGuard
 from tests.support.databases import Postgres
-from tests.support.processes import race, run_script
+from tests.support.processes import run_script
 from tests.support.proxy import relayed
 from tests.support.servers import pgbouncer
 from tests.support.traffic import settings
@@ -135,28 +134,6 @@ def distance(bench):
             "4 replicas of 16 callers, one ceiling": (4, 16, rooms(size * 16), CAPPED),
         }
         interleave({f"{ms} ms, {name}": partial(trial, ms, *load) for name, load in loads.items()})
-
-
-def processes(bench):
-    code = """
-        from tests.benchmarks.bench import event, rooms, with_tasks
-        async def main():
-            async with LoopGuard(URL) as guard:
-                work = [f"{ARGS[-1]}-{room}" for room in rooms(24_000)]
-                wait_for_start()
-                started = time.monotonic()
-                result = await with_tasks(64, lambda room: guard.check(event(room)), work)
-                say([started, time.monotonic(), result.p50, result.p99])
-        asyncio.run(main())
-    """
-
-    def trial(kind, count):
-        with bench.database(kind) as database:
-            starts, ends, p50, p99 = zip(*race(count, code, database.migrate().url), strict=True)
-        return count * 24_000 / (max(ends) - min(starts)), median(p50), max(p99)
-
-    shapes = [(kind, count) for kind in KINDS for count in (1, 2, 4)]
-    interleave({f"{k}, {n} process(es) of 64 callers": partial(trial, k, n) for k, n in shapes})
 
 
 def growth(bench):

@@ -23,8 +23,8 @@ from .memory import MemoryDraft
 USUAL_DELAY_MS = 300_000
 """State is kept long enough for an event that comes this late, and longer where one comes later."""
 
-_TIDY_EVERY = 20_000
-"""The fewest events between two looks for what has expired."""
+_PAGES_PER_TIDY = 10
+"""The fewest pages between two looks for what has expired."""
 
 _RUN = "run:"
 """Starts the names of our own entries in a thread's state row, which measure whole streaks."""
@@ -104,7 +104,7 @@ class _Judge:
         # Tidying looks at all that is kept, so the more there is, the rarer it must be.
         if self._until_tidy <= 0:
             self._draft.forget_expired(min(row.seen_ms for row in page))
-            self._until_tidy = max(_TIDY_EVERY, 4 * len(self._draft.values))
+            self._until_tidy = max(_PAGES_PER_TIDY * len(page), 4 * len(self._draft.values))
         self._until_tidy -= len(page)
         for row in page:
             while self._charges and self._charges[0][0] < row.id:

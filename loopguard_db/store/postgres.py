@@ -74,7 +74,9 @@ class PostgresConnection(Connection):
     def prepare(self) -> None:
         async def prepare() -> None:
             await self._prepare(load_statement(load.USUAL_READS))
-            await self._prepare(commit_statement(commit.USUAL_WRITES))
+            # The whole one too: preparing it at the first trip would overrun a turn.
+            for writes in (commit.USUAL_WRITES, tuple(commit.WRITES)):
+                await self._prepare(commit_statement(writes))
             # Preparing leaves a transaction open until the next statement, so one must follow.
             settings = (
                 (*_PLANNING, f"lock_timeout = {milliseconds(self._patience)}")

@@ -109,14 +109,13 @@ async def test_a_terminated_connection_is_replaced_unnoticed(postgres):
 
 async def test_people_wait_out_an_outage_in_bounded_memory():
     guard = LoopGuard(f"postgresql://127.0.0.1:{free_port()}/down", unattended(3))
-    blocks = []
-    for start in (0, 30_000):
-        for n in range(start, start + 30_000):
-            assert await guard.check(person(conversation=n % 2 and n, thread=n))
-        gc.collect()
-        blocks.append(sys.getallocatedblocks())
+    gc.collect()
+    before = sys.getallocatedblocks()
+    for n in range(100_000):  # Half in conversations of their own, half in threads of one.
+        assert await guard.check(person(conversation=n % 2 and n, thread=n))
+    gc.collect()
+    assert sys.getallocatedblocks() - before < 200_000  # Each that is kept takes about ten.
     await guard.close()
-    assert blocks[1] - blocks[0] < 30_000
 
 
 async def test_pruning_history_while_checks_race_gives_no_pair_more(open_guard, clock):

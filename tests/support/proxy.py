@@ -24,9 +24,10 @@ class Relay:
 
     async def serve(self, from_client, to_client):
         parts = self.database.parts
+        self._writers.add(to_client)
         await asyncio.sleep(self.round_trip)  # As the TCP handshake would take.
         from_server, to_server = await asyncio.open_connection(parts.host, parts.port or 5432)
-        self._writers |= {to_client, to_server}
+        self._writers.add(to_server)
         asking = False
 
         def request(data):

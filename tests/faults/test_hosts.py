@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -74,7 +74,11 @@ def test_a_log_handler_may_call_the_guard(database):
 def connections(database):
     if database.kind == "postgres":
         return database.value(f"SELECT count(*) FROM {database.GUARDS}")
-    return sum(link.resolve() == database.path for link in Path("/proc/self/fd").iterdir())
+    opened = []
+    for link in Path("/proc/self/fd").iterdir():
+        with suppress(FileNotFoundError):  # Another thread has just closed it.
+            opened.append(link.readlink())
+    return opened.count(database.path)
 
 
 def eventually(condition):

@@ -9,9 +9,8 @@ from loopguard_db import Policy
 from loopguard_db.core import rules
 from loopguard_db.core.draft import Draft
 from loopguard_db.core.forecast import admitted_in_a_day, most_in_a_day
-from loopguard_db.core.keys import Ids
 from loopguard_db.core.policy import Limit
-from loopguard_db.core.requests import Check
+from loopguard_db.core.requests import new_check
 from loopguard_db.core.state import State
 from loopguard_db.core.times import DAY_MS, to_ms
 from tests.support.traffic import START, bot
@@ -22,7 +21,7 @@ def by_the_rule(policy, pace):
     event, start = bot(), to_ms(START)
     draft, now, admitted = Draft(State(start), 7 * DAY_MS), start, 0
     while now < start + DAY_MS:
-        outcome = rules.apply(draft, Check(Ids.of(event), now, event, policy, None))
+        outcome = rules.apply(draft, new_check(event, policy, now, None))
         if isinstance(outcome, rules.Trip):
             now = to_ms(outcome.verdict.until)
         else:

@@ -9,11 +9,12 @@ from bisect import insort
 from operator import attrgetter
 from typing import ClassVar, NamedTuple
 
-from .draft import NOTHING, Draft
+from .changes import CooldownRow, EventRow
+from .draft import NO_VALUE, Draft
 from .events import Reason
-from .keys import Ids, digest, keys_of
+from .keys import Ids, Keys, digest, keys_of
 from .policy import MILLION, CostLimit, Limit, Policy
-from .state import Cooldown, Entry, EventRow, Questions, Row, Since, Span, Window
+from .state import NOTHING, Cooldown, Entry, Questions, Since, Span, Window
 from .times import DAY_MS, FOREVER
 from .windows import fullest
 
@@ -48,7 +49,7 @@ class Budget(ABC):
     """What its windows are counted under."""
 
     @abstractmethod
-    def __init__(self, ids: Ids) -> None: ...
+    def __init__(self, ids: Ids, keys: Keys) -> None: ...
 
     def ask(  # noqa: B027
         self, questions: Questions, policy: Policy, clock: int | None, sent: int | None
@@ -67,7 +68,7 @@ class Budget(ABC):
         """Count an admitted event."""
 
     def trip(self, draft: Draft, cooldown: Cooldown) -> None:
-        self._edit(draft)["cooldown"] = cooldown
+        self._edit(draft).cooldown = cooldown
 
     @abstractmethod
     def release(self, draft: Draft) -> None:
@@ -77,29 +78,29 @@ class Budget(ABC):
         """A person spoke at this time, where this budget counts."""
 
     @abstractmethod
-    def covers(self) -> Row:
-        """The columns that say whom its cooldowns suppress."""
+    def cover(self, cooldown: CooldownRow) -> None:
+        """Fill in the columns that say whom one of its cooldowns suppresses."""
 
     def entry(self, draft: Draft) -> Entry:
-        value = draft.values.get(self.row)
-        return value[self.name] if value and self.name in value else NOTHING
+        return draft.values.get(self.row, NO_VALUE).get(self.name, NOTHING)
 
     def _edit(self, draft: Draft) -> Entry:
-        return draft.edit(self.row).setdefault(self.name, {})
+        value = draft.edit(self.row)
+        return value.get(self.name) or value.setdefault(self.name, Entry())
 
     def _replace(self, draft: Draft, entry: Entry) -> None:
         draft.edit(self.row)[self.name] = entry
 
     def _lift(self, draft: Draft, spoke: int) -> bool:
         """End the cooldown, if any, for a person's message. False if that was written before it."""
-        cooldown = self.entry(draft).get("cooldown")
+        cooldown = self.entry(draft).cooldown
         if cooldown is None:
             return True
         # A cooldown that starts in the future was tripped before the clock stepped back.
-        if spoke < cooldown["started"] <= draft.now:
+        if spoke < cooldown.started <= draft.now:
             return False
-        if cooldown["ends"] > draft.now:
-            draft.end_cooldown(cooldown["key"], spoke, "person", "a person spoke")
+        if cooldown.ends > draft.now:
+            draft.end_cooldown(cooldown.key, spoke, "person", "a person spoke")
         return True
 
 
@@ -112,8 +113,7 @@ class Pair(Budget):
     __slots__ = ()
     reason = Reason.PAIR_BUDGET
 
-    def __init__(self, ids: Ids) -> None:
-        keys = keys_of(ids)
+    def __init__(self, ids: Ids, keys: Keys) -> None:
         self.ids, self.row, self.key = ids, keys.conversation, keys.pair
         self.name = f"{self.reason}:{keys.pair}"
 
@@ -127,25 +127,25 @@ class Pair(Budget):
 
     def room(self, draft: Draft, policy: Policy, written: int) -> int | Spent:
         most, seconds = policy.max_events_per_window, policy.window_seconds
-        times = draft.event_times(self.key, self.entry(draft).get("restarted", 0))
+        times = draft.event_times(self.key, self.entry(draft).restarted)
         room = most - fullest(times, written, seconds * 1000)
         return room if room > 0 else Spent(most, seconds, policy.cooldown_seconds * 1000)
 
     def count(self, draft: Draft, event: EventRow) -> None:
-        event["round"] = round_ = self.entry(draft).get("restarted", 0)
-        insort(draft.event_times(self.key, round_), event["written_ms"])
+        event.round = round_ = self.entry(draft).restarted
+        insort(draft.event_times(self.key, round_), event.written_ms)
 
     def trip(self, draft: Draft, cooldown: Cooldown) -> None:
-        restarted = max(draft.now, self.entry(draft).get("restarted", 0) + 1)
-        expires = max(draft.keep_until, cooldown["ends"])
-        self._replace(draft, {"cooldown": cooldown, "restarted": restarted, "expires": expires})
+        restarted = max(draft.now, self.entry(draft).restarted + 1)
+        expires = max(draft.keep_until, cooldown.ends)
+        self._replace(draft, Entry(cooldown=cooldown, restarted=restarted, expires=expires))
 
     def release(self, draft: Draft) -> None:
-        del self._edit(draft)["cooldown"]  # The trip has already restarted it.
+        self._edit(draft).cooldown = None  # The trip has already restarted it.
 
-    def covers(self) -> Row:
-        bot_a, bot_b = sorted((self.ids.sender, self.ids.receiver))
-        return {"conversation": self.ids.conversation, "bot_a": bot_a, "bot_b": bot_b}
+    def cover(self, cooldown: CooldownRow) -> None:
+        cooldown.conversation = self.ids.conversation
+        cooldown.bot_a, cooldown.bot_b = sorted((self.ids.sender, self.ids.receiver))
 
 
 class Unattended(Budget):
@@ -154,8 +154,8 @@ class Unattended(Budget):
     __slots__ = ()
     reason = Reason.UNATTENDED_BUDGET
 
-    def __init__(self, ids: Ids) -> None:
-        self.ids, self.row = ids, keys_of(ids).conversation
+    def __init__(self, ids: Ids, keys: Keys) -> None:
+        self.ids, self.row = ids, keys.conversation
         self.name = f"{self.reason}:{ids.receiver}"
         self.key = digest("receiver", ids.channel, ids.scope, ids.conversation, ids.receiver)
 
@@ -176,15 +176,15 @@ class Unattended(Budget):
 
     def release(self, draft: Draft) -> None:
         draft.forget_counts(self.key, FOREVER)
-        self._replace(draft, {})
+        self._replace(draft, Entry())
 
     def person_spoke(self, draft: Draft, spoke: int) -> None:
         draft.forget_counts(self.key, spoke)
         if self._lift(draft, spoke):
-            self._replace(draft, {})
+            self._replace(draft, Entry())
 
-    def covers(self) -> Row:
-        return {"conversation": self.ids.conversation, "receiver": self.ids.receiver}
+    def cover(self, cooldown: CooldownRow) -> None:
+        cooldown.conversation, cooldown.receiver = self.ids.conversation, self.ids.receiver
 
 
 class Streak(Budget):
@@ -193,80 +193,77 @@ class Streak(Budget):
     __slots__ = ()
     reason = Reason.STREAK
 
-    def __init__(self, ids: Ids) -> None:
-        self.ids, self.row = ids, keys_of(ids).thread
+    def __init__(self, ids: Ids, keys: Keys) -> None:
+        self.ids, self.row = ids, keys.thread
         self.name = f"{self.reason}:{ids.receiver}"
 
     def hear(self, draft: Draft, policy: Policy, written: int) -> None:
         entry = self._edit(draft)
-        newest = entry.get("newest", written)
+        newest = written if entry.newest is None else entry.newest
         if newest > draft.now:  # The clock has stepped back.
             newest = draft.now
         if written - newest >= policy.streak_gap_seconds * 1000:
             # Only the last cooldown outlives a gap, since the next one grows from it.
-            entry = {"cooldown": entry["cooldown"]} if "cooldown" in entry else {}
+            entry = Entry(cooldown=entry.cooldown)
             self._replace(draft, entry)
-        elif "lone_sender" in entry:
-            self._tell_feed_from_loop(entry, draft.now)
-        entry["newest"] = written if written > newest else newest
+        elif entry.lone_sender is not None and entry.cooldown:
+            self._tell_feed_from_loop(entry, entry.cooldown, draft.now)
+        entry.newest = written if written > newest else newest
 
-    def _tell_feed_from_loop(self, entry: Entry, now: int) -> None:
+    def _tell_feed_from_loop(self, entry: Entry, cooldown: Cooldown, now: int) -> None:
         """A loop dies when we go quiet. A feed goes on through the cooldown, alone and steadily."""
-        cooldown, alone = entry["cooldown"], self.ids.sender == entry["lone_sender"]
-        if alone and now < cooldown["ends"]:
-            entry["lone_messages"] += 1
+        alone = self.ids.sender == entry.lone_sender
+        if alone and now < cooldown.ends:
+            entry.lone_messages += 1
             return
-        steady = entry["lone_messages"] * FEED_PACE_MS <= cooldown["ends"] - cooldown["started"]
-        entry["feed"] = alone and steady
-        del entry["lone_sender"], entry["lone_messages"]
+        steady = entry.lone_messages * FEED_PACE_MS <= cooldown.ends - cooldown.started
+        entry.feed = alone and steady
+        entry.lone_sender, entry.lone_messages = None, 0
 
     def room(self, draft: Draft, policy: Policy, written: int) -> int | Spent:
         entry = self.entry(draft)
-        most = (policy.max_streak or 0) * (FEED_STREAKS if entry.get("feed") else 1)
-        room = most - entry.get("count", 0)
-        if room > 0:
-            return room
-        last = entry.get("cooldown")
-        if last is None or entry.get("feed") or draft.now - last["ends"] >= DAY_MS:
+        most = (policy.max_streak or 0) * (FEED_STREAKS if entry.feed else 1)
+        if most > entry.count:
+            return most - entry.count
+        last = entry.cooldown
+        if last is None or entry.feed or draft.now - last.ends >= DAY_MS:
             return Spent(most, None, STREAK_COOLDOWN_MS)
-        grown = (last["ends"] - last["started"]) * STREAK_COOLDOWN_GROWTH
+        grown = (last.ends - last.started) * STREAK_COOLDOWN_GROWTH
         return Spent(most, None, min(grown, DAY_MS))
 
     def count(self, draft: Draft, event: EventRow) -> None:
         entry = self.entry(draft)  # `hear` has made it, and marked it as changed.
-        entry["count"] = entry.get("count", 0) + 1
-        if self.ids.sender not in entry.get("senders", ()):
-            entry.setdefault("senders", []).append(self.ids.sender)
+        entry.count += 1
+        if event.sender not in entry.senders:
+            entry.senders += (event.sender,)
 
     def trip(self, draft: Draft, cooldown: Cooldown) -> None:
-        newest, sender = self.entry(draft)["newest"], self.ids.sender
-        self._replace(
-            draft,
-            {"cooldown": cooldown, "newest": newest, "lone_sender": sender, "lone_messages": 1},
-        )
+        newest, sender = self.entry(draft).newest, self.ids.sender
+        entry = Entry(cooldown=cooldown, newest=newest, lone_sender=sender, lone_messages=1)
+        self._replace(draft, entry)
 
     def release(self, draft: Draft) -> None:
-        self._replace(draft, {})
+        self._replace(draft, Entry())
 
     def person_spoke(self, draft: Draft, spoke: int) -> None:
         entry = self.entry(draft)
         if not self._lift(draft, spoke):
             return
-        if not entry.get("count") or not spoke < entry["newest"] <= draft.now:
-            self._replace(draft, {})
+        if not entry.count or entry.newest is None or not spoke < entry.newest <= draft.now:
+            self._replace(draft, Entry())
             return
         # The person's message came late, so those written after it are still a streak.
-        senders, count = entry["senders"], entry["count"]
+        senders, count = entry.senders, entry.count
         # If it is so late that some of those may have been pruned, the whole streak stands.
         if draft.now - spoke < draft.keep_until - draft.now:
             pairs = {sender: keys_of(self.ids._replace(sender=sender)).pair for sender in senders}
             since = (Since(pair, sender, self.ids.thread, spoke) for sender, pair in pairs.items())
             count = min(count, sum(map(draft.counted_since, since)))
-        self._replace(draft, {"count": count, "senders": senders, "newest": entry["newest"]})
+        self._replace(draft, Entry(count=count, senders=senders, newest=entry.newest))
 
-    def covers(self) -> Row:
-        ids, thread = self.ids, self.ids.thread or None
-        return {"conversation": ids.conversation, "thread": thread, "receiver": ids.receiver}
+    def cover(self, cooldown: CooldownRow) -> None:
+        cooldown.conversation, cooldown.receiver = self.ids.conversation, self.ids.receiver
+        cooldown.thread = self.ids.thread or None
 
 
 class Ceiling(Budget):
@@ -275,7 +272,7 @@ class Ceiling(Budget):
     __slots__ = ()
     reason = Reason.CEILING
 
-    def __init__(self, ids: Ids) -> None:
+    def __init__(self, ids: Ids, keys: Keys) -> None:
         self.ids, self.name = ids, self.reason.value
         self.row = self.key = digest("ceiling", ids.channel, ids.scope, ids.receiver)
 
@@ -298,15 +295,15 @@ class Ceiling(Budget):
 
     def charge(self, draft: Draft, admitted_at: int, millionths: int) -> None:
         """Count a cost at the time of its event, unless a release has since forgiven that."""
-        if admitted_at >= self.entry(draft).get("restarted", 0):
+        if admitted_at >= self.entry(draft).restarted:
             draft.add_count(self.key, admitted_at, cost=millionths)
 
     def release(self, draft: Draft) -> None:
         draft.forget_counts(self.key, FOREVER)
-        self._replace(draft, {"restarted": draft.now})
+        self._replace(draft, Entry(restarted=draft.now))
 
-    def covers(self) -> Row:
-        return {"receiver": self.ids.receiver}
+    def cover(self, cooldown: CooldownRow) -> None:
+        cooldown.receiver = self.ids.receiver
 
 
 KINDS: dict[str, type[Budget]] = {kind.reason: kind for kind in (Pair, Unattended, Streak, Ceiling)}
@@ -316,10 +313,10 @@ KINDS: dict[str, type[Budget]] = {kind.reason: kind for kind in (Pair, Unattende
 def _widen(spans: dict[int, Span], key: int, at: int, reach: int) -> None:
     span = spans.get(key)
     if span is None:
-        spans[key] = {"key": key, "first_ms": at, "last_ms": at, "reach_ms": reach}
+        spans[key] = Span(key, first_ms=at, last_ms=at, reach_ms=reach)
     else:
-        span["first_ms"], span["last_ms"] = min(span["first_ms"], at), max(span["last_ms"], at)
-        span["reach_ms"] = max(span["reach_ms"], reach)
+        span.first_ms, span.last_ms = min(span.first_ms, at), max(span.last_ms, at)
+        span.reach_ms = max(span.reach_ms, reach)
 
 
 def _tightest(limits: tuple[Limit | CostLimit, ...], used: list[int]) -> int | Spent:

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from .keys import Ids, digest
 from .text import folded
@@ -14,7 +15,7 @@ ALL = "*"
 _PREFIX = re.compile(r"^(channel|room):\s*", re.IGNORECASE)
 
 
-class Hold(NamedTuple):
+class Hold(Struct, array_like=True, frozen=True):
     """A running hold. With `bot_a` alone it covers that bot, and with `bot_b` too, that pair."""
 
     key: int
@@ -57,11 +58,11 @@ def hold_key(conversation: str, bot: str | None = None) -> int:
     return digest("hold", room, bot.lower() if bot and room == ALL else "")
 
 
-def hold_keys(ids: Ids, aliases: tuple[str, ...]) -> tuple[int, ...]:
+def hold_keys(ids: Ids, aliases: tuple[str, ...]) -> frozenset[int]:
     """The keys of all the holds that could cover a message."""
-    return (*map(hold_key, (ids.conversation, *aliases)), *_wide_keys(ids.sender, ids.receiver))
+    return _wide_keys(ids.sender, ids.receiver).union(map(hold_key, (ids.conversation, *aliases)))
 
 
 @lru_cache(maxsize=256)
-def _wide_keys(sender: str, receiver: str) -> tuple[int, ...]:
-    return hold_key(ALL), hold_key(ALL, sender), hold_key(ALL, receiver)
+def _wide_keys(sender: str, receiver: str) -> frozenset[int]:
+    return frozenset(hold_key(ALL, bot) for bot in (None, sender, receiver))

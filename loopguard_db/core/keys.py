@@ -7,6 +7,8 @@ from functools import lru_cache
 from hashlib import blake2b
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from .events import Event
 
 
@@ -27,18 +29,10 @@ class Ids(NamedTuple):
 
     @classmethod
     def of(cls, event: Event) -> "Ids":
-        ids = (
-            event.channel,
-            event.scope or "",
-            event.conversation or "",
-            event.thread or "",
-            event.sender or "",
-            event.receiver or "",
-        )
-        return tuple.__new__(cls, ids)  # Twice as fast as calling the class.
+        return cls._make(getattr(event, name) or "" for name in cls._fields)
 
 
-class Keys(NamedTuple):
+class Keys(Struct, frozen=True, gc=False):
     """The keys that follow from some `Ids`."""
 
     pair: int

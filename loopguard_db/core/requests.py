@@ -1,35 +1,41 @@
 """What `rules.decide` can be asked to do. Whatever changes a budget is one of these."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+
+from msgspec import Struct
 
 from .events import Event, Reason
 from .keys import Ids
 from .policy import Policy
-from .route import Route, route_of
+from .route import Route, route_fields, route_of
 from .state import MessageName
 
 _NOWHERE = Ids("", "", "")
 
 
-@dataclass(slots=True)
-class Check:
-    """Judge a bot's message."""
+class Check(Struct, gc=False):
+    """Judge a bot's message. `new_check` makes one."""
 
     ids: Ids
     clock: int | None
     """The time by an injected clock, or None to use the database's."""
     event: Event
     policy: Policy
+    route: Route
+    message: MessageName | None
     sent: int | None
-    heard: float = 0.0
+    heard: float
     """When the guard was asked, on `time.monotonic`."""
-    route: Route = field(init=False, compare=False)
-    message: MessageName | None = field(init=False)
 
-    def __post_init__(self) -> None:
-        self.route = route_of(self.ids, self.event.aliases, self.policy.budgets)
-        id_ = self.event.message_id
-        self.message = MessageName(self.route.keys.pair, self.ids.sender, id_) if id_ else None
+
+def new_check(
+    event: Event, policy: Policy, clock: int | None, sent: int | None, heard: float = 0.0
+) -> Check:
+    budgets = () if policy.exempts(event.sender) else policy.budgets
+    route = route_of(route_fields(event), budgets)
+    ids, id_ = route.ids, event.message_id
+    message = MessageName(route.keys.pair, ids.sender, id_) if id_ else None
+    return Check(ids, clock, event, policy, route, message, sent, heard)
 
 
 @dataclass(slots=True)

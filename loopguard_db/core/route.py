@@ -1,26 +1,36 @@
 """All that follows from who wrote to whom, and where. It is the same for each of their messages."""
 
-from dataclasses import dataclass
 from functools import lru_cache
+from operator import attrgetter
+from typing import Any
+
+from msgspec import Struct
 
 from .budgets import KINDS, Budget
 from .holds import hold_keys
 from .keys import Ids, Keys, keys_of
 
+route_fields = attrgetter(*Ids._fields, "aliases")
+"""Gives what an event's route depends on."""
 
-@dataclass(frozen=True, slots=True)
-class Route:
+
+class Route(Struct, frozen=True):
+    ids: Ids
     keys: Keys
     budgets: tuple[Budget, ...]
-    states: tuple[int, ...]
+    """An exempt sender has none."""
+    states: frozenset[int]
     """The keys of the state rows that a check reads."""
-    holds: tuple[int, ...]
+    holds: frozenset[int]
     """The keys of the holds that could cover a message."""
 
 
 # The same few bots send most of the events, and a look-up costs a twentieth of working this out.
 @lru_cache(maxsize=2048)
-def route_of(ids: Ids, aliases: tuple[str, ...], kinds: tuple[str, ...]) -> Route:
-    keys, budgets = keys_of(ids), tuple(KINDS[kind](ids) for kind in kinds)
-    states = {keys.conversation, keys.thread, keys.incident, *(budget.row for budget in budgets)}
-    return Route(keys, budgets, tuple(states), hold_keys(ids, aliases))
+def route_of(fields: tuple[Any, ...], kinds: tuple[str, ...]) -> Route:
+    *names, aliases = fields
+    ids = Ids._make([name or "" for name in names])
+    keys = keys_of(ids)
+    budgets = tuple([KINDS[kind](ids, keys) for kind in kinds])
+    rows = [keys.conversation, keys.thread, keys.incident, *[budget.row for budget in budgets]]
+    return Route(ids, keys, budgets, frozenset(rows), hold_keys(ids, aliases))

@@ -2,18 +2,21 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from . import people, verdicts
 from .budgets import KINDS, UNLIMITED, Budget, Ceiling, Spent
+from .changes import Changes, CooldownRow, EventRow
 from .draft import Draft
 from .events import Event, Reason, Verdict
 from .keys import keys_of
 from .policy import Policy
 from .requests import Charge, Check, Person, Release, Request
-from .state import Changes, Cooldown, EventRow, MessageName, Questions, Since, State
-from .times import DAY_MS, FOREVER, HOUR_MS
+from .state import NOTHING, Cooldown, Entry, Message, MessageName, Questions, Since, State
+from .times import DAY_MS, HOUR_MS
 
 MAX_DELIVERIES = 10
 REDELIVERY_MS = 600_000
@@ -54,8 +57,7 @@ Outcome = Verdict | Trip | bool | None
 """A check gives a verdict or a trip, a charge whether it found its event, and the rest None."""
 
 
-@dataclass(slots=True)
-class Decision:
+class Decision(Struct):
     outcomes: list[Outcome]
     groups: list[int]
     """For each request, the group whose changes must be stored for its outcome to stand."""
@@ -71,8 +73,8 @@ def ask(requests: Sequence[Request]) -> Questions:
     for request in requests:
         if isinstance(request, Check):
             route = request.route
-            questions.states.update(route.states)
-            questions.holds.update(route.holds)
+            questions.states |= route.states
+            questions.holds |= route.holds
             if request.message:
                 questions.messages.add(request.message)
             for budget in route.budgets:
@@ -81,9 +83,10 @@ def ask(requests: Sequence[Request]) -> Questions:
         ids, keys = request.ids, keys_of(request.ids)
         questions.states.update((keys.conversation, keys.thread))
         if isinstance(request, Charge | Release):
-            questions.states.add(Ceiling(ids).row)
+            questions.states.add(Ceiling(ids, keys).row)
         if isinstance(request, Charge):
-            questions.messages.add(MessageName(keys.pair, ids.sender, request.message_id))
+            names = questions.messages if request.message_id else questions.newest
+            names.add(MessageName(keys.pair, ids.sender, request.message_id))
     return questions
 
 
@@ -148,17 +151,16 @@ class _Running(NamedTuple):
 
 
 def _check(draft: Draft, check: Check) -> Verdict | Trip:
-    policy = check.policy
-    budgets = () if policy.exempts(check.ids.sender) else check.route.budgets
-    running = _running(draft, check, budgets)
+    policy, budgets = check.policy, check.route.budgets
+    running = _running(draft, check)
 
     if check.message and (first := draft.message(check.message)):
         if running:
             return verdicts.suppressed(running.reason, running.ends, True)
-        return _repeat(draft, check, first, exempt=not budgets)
+        return _repeat(draft, check, first)
 
     row = _add_event(draft, check)
-    written = row["written_ms"]
+    written = row.written_ms
     for budget in budgets:
         budget.hear(draft, policy, written)
     if running:
@@ -175,9 +177,9 @@ def _check(draft: Draft, check: Check) -> Verdict | Trip:
         if room < least:
             least = room
 
-    row["deliveries"] = 1
+    row.deliveries = 1
     if not budgets:
-        row["exempt"], row["round"] = 1, UNCOUNTED
+        row.exempt, row.round = 1, UNCOUNTED
         return verdicts.EXEMPT
     for budget in budgets:
         budget.count(draft, row)
@@ -190,7 +192,7 @@ def _observed(outcome: Verdict | Trip) -> Verdict | Trip:
     return verdicts.observed(outcome)
 
 
-def _running(draft: Draft, check: Check, budgets: Sequence[Budget]) -> _Running | None:
+def _running(draft: Draft, check: Check) -> _Running | None:
     """Of the suppressions that bind this message now, the one that ends last."""
     last, ends = None, draft.now
     if holds := draft.state.holds:
@@ -200,28 +202,24 @@ def _running(draft: Draft, check: Check, budgets: Sequence[Budget]) -> _Running 
                     last, ends = _Running(Reason.HELD, hold.key, hold.ends_ms), hold.ends_ms
         if last and check.policy.observe_only:  # A cooldown would let it pass.
             return last
-    for budget in budgets:
-        cooldown = budget.entry(draft).get("cooldown")
-        if cooldown and cooldown["ends"] > ends:
-            last, ends = (
-                _Running(budget.reason, cooldown["key"], cooldown["ends"]),
-                cooldown["ends"],
-            )
+    for budget in check.route.budgets:
+        cooldown = budget.entry(draft).cooldown
+        if cooldown and cooldown.ends > ends:
+            last, ends = _Running(budget.reason, cooldown.key, cooldown.ends), cooldown.ends
     return last
 
 
-def _repeat(draft: Draft, check: Check, first: EventRow, exempt: bool) -> Verdict:
+def _repeat(draft: Draft, check: Check, first: Message | EventRow) -> Verdict:
     """Platforms retry, and a streaming bot may mention us only in an edit. Both pass, uncounted."""
     addressed = bool(check.event.mentioned or check.event.direct)
-    wanted = not check.event.edit or (addressed and not first["addressed"])
-    timely = draft.now - first["seen_ms"] <= REDELIVERY_MS
-    if not (wanted and timely and 0 < first["deliveries"] < MAX_DELIVERIES):
+    wanted = not check.event.edit or (addressed and not first.addressed)
+    timely = draft.now - first.seen_ms <= REDELIVERY_MS
+    if not (wanted and timely and 0 < first.deliveries < MAX_DELIVERIES):
         return verdicts.REPEAT
     draft.edit(check.route.keys.conversation)
     draft.update_event(first, deliveries=1, addressed=int(addressed))
-    return Verdict(
-        allowed=True, reason=Reason.EXEMPT if exempt else Reason.WITHIN_BUDGET, duplicate=True
-    )
+    reason = Reason.WITHIN_BUDGET if check.route.budgets else Reason.EXEMPT
+    return Verdict(allowed=True, reason=reason, duplicate=True)
 
 
 def _add_event(draft: Draft, check: Check) -> EventRow:
@@ -230,82 +228,88 @@ def _add_event(draft: Draft, check: Check) -> EventRow:
     # Every stored event writes its conversation's row, so that no two can race unnoticed.
     keep_until = draft.keep_until + check.policy.streak_gap_seconds * 1000
     conversation = thread = draft.edit(keys.conversation, keep_until)
-    row: EventRow = {
-        "group": draft.group,
-        "pair_key": keys.pair,
-        "seen_ms": now,
-        "written_ms": now if check.sent is None or check.sent > now else check.sent,
-        "expires_ms": draft.keep_until,
-        "deliveries": 0,
-        "addressed": 1 if event.mentioned or event.direct else 0,
-        "channel": ids.channel,
-        "scope": ids.scope,
-        "conversation": ids.conversation,
-        "sender": ids.sender,
-        "receiver": ids.receiver,
-    }
-    if event.message_id is not None:
-        row["message_id"] = event.message_id
+    row = EventRow(
+        draft.group,
+        pair_key=keys.pair,
+        seen_ms=now,
+        written_ms=now if check.sent is None or check.sent > now else check.sent,
+        expires_ms=draft.keep_until,
+        deliveries=0,
+        addressed=1 if event.mentioned or event.direct else 0,
+        channel=ids.channel,
+        scope=ids.scope,
+        conversation=ids.conversation,
+        sender=ids.sender,
+        receiver=ids.receiver,
+        message_id=event.message_id,
+    )
     if ids.thread:
-        row["thread"] = ids.thread
+        row.thread = ids.thread
         thread = draft.edit(keys.thread, keep_until)
     if event.account != ids.scope:
-        row["account"] = event.account
+        row.account = event.account
     if event.aliases:
-        row["aliases"] = json.dumps(event.aliases)
+        row.aliases = json.dumps(event.aliases)
     people.log_on_event(conversation, thread, row)
     draft.add_event(row, check.message)
     return row
 
 
 def _drop(draft: Draft, row: EventRow, key: int) -> None:
-    row["cooldown_key"] = key
+    row.cooldown_key = key
     draft.count_drop(key)
 
 
 def _trip(draft: Draft, check: Check, budget: Budget, spent: Spent) -> Trip:
     now, ends = draft.now, draft.now + spent.cooldown_ms
-    columns = {
-        "reason": budget.reason.value,
-        "ends_ms": ends,
-        "max_events_per_window": spent.max_events,
-        "window_seconds": spent.window_seconds,
-        "observed": int(check.policy.observe_only),
-        "channel": check.ids.channel,
-        "scope": check.ids.scope,
-    }
-    key = draft.add_cooldown(budget.row, columns | budget.covers())
+    key = draft.new_cooldown_key(budget.row)
+    row = CooldownRow(
+        draft.group,
+        key,
+        dropped=0,
+        reason=budget.reason.value,
+        started_ms=now,
+        ends_ms=ends,
+        max_events_per_window=spent.max_events,
+        window_seconds=spent.window_seconds,
+        observed=int(check.policy.observe_only),
+        channel=check.ids.channel,
+        scope=check.ids.scope,
+    )
+    budget.cover(row)
+    draft.add_cooldown(row)
     # A day more, since a streak's next cooldown depends on this one for so long.
     value = draft.edit(budget.row, ends + DAY_MS)
     draft.edit(check.route.keys.conversation, ends + DAY_MS)
-    for name in [name for name, other in value.items() if other.get("expires", FOREVER) <= now]:
+    for name in [name for name, other in value.items() if other.expires <= now]:
         del value[name]
     budget.trip(draft, Cooldown(key=key, started=now, ends=ends))
 
     new_incident = True
     if budget.reason is not Reason.CEILING:
         incident = draft.edit(check.route.keys.incident, now + INCIDENT_MS)
-        new_incident = "trip" not in incident or abs(now - incident["trip"]["at"]) >= INCIDENT_MS
-        incident["trip"] = {"at": now}
+        last = incident.get("trip", NOTHING).at
+        new_incident = last is None or abs(now - last) >= INCIDENT_MS
+        incident["trip"] = Entry(at=now)
     verdict = verdicts.suppressed(budget.reason, ends)
     return Trip(replace(verdict, tripped=True, new_incident=new_incident), key)
 
 
 def _charge(draft: Draft, charge: Charge) -> bool:
-    ids = charge.ids
-    row = draft.message(MessageName(keys_of(ids).pair, ids.sender, charge.message_id))
-    if row is None or not row["deliveries"]:
+    ids, keys = charge.ids, keys_of(charge.ids)
+    row = draft.message(MessageName(keys.pair, ids.sender, charge.message_id))
+    if row is None or not row.deliveries:
         return False
     draft.update_event(row, cost=charge.millionths)
-    if charge.policy.ceiling and not row.get("exempt"):
-        Ceiling(ids).charge(draft, row["seen_ms"], charge.millionths)
+    if charge.policy.ceiling and not row.exempt:
+        Ceiling(ids, keys).charge(draft, row.seen_ms, charge.millionths)
     return True
 
 
 def _release(draft: Draft, release: Release) -> None:
     draft.end_cooldown(release.key, draft.now, release.by, release.note)
     if kind := KINDS.get(release.reason):
-        budget = kind(release.ids)
-        cooldown = budget.entry(draft).get("cooldown")
-        if cooldown and cooldown["key"] == release.key:
+        budget = kind(release.ids, keys_of(release.ids))
+        cooldown = budget.entry(draft).cooldown
+        if cooldown and cooldown.key == release.key:
             budget.release(draft)

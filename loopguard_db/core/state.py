@@ -1,60 +1,63 @@
-"""What passes between the rule and the store: `Questions`, then `State`, then `Changes`.
+"""What the rule asks of the store (`Questions`), and what it is told (`State`).
 
 The store knows no budget by name. It keeps events, suppressions, counts that can be summed over a
 stretch of time, and state rows, whose values mean something only to the rule.
+
+These are msgspec structs because each check makes several, and reads or writes most as JSON. A
+field has the name of its column. `gc=False` is safe, since none of them is ever part of a cycle.
 """
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NotRequired, TypedDict
+from msgspec import Struct, json
 
 from .holds import Hold
+from .times import FOREVER
 
 
-class Cooldown(TypedDict):
+class Cooldown(Struct, frozen=True, gc=False):
     key: int
     """Names its row among the suppressions."""
     started: int
     ends: int
 
 
-class Entry(TypedDict, total=False):
+class Entry(Struct, omit_defaults=True, gc=False):
     """What one budget remembers."""
 
-    cooldown: Cooldown
+    cooldown: Cooldown | None = None
     """The latest one, unless it was lifted. It may be over."""
-    restarted: int
+    restarted: int = 0
     """When the budget last started afresh."""
-    expires: int
+    expires: int = FOREVER
     """When the entry stops mattering, if that may be before its row expires."""
     # A streak's.
-    count: int
-    newest: int
+    count: int = 0
+    newest: int | None = None
     """When the newest message was written, admitted or not."""
-    senders: list[str]
+    senders: tuple[str, ...] = ()
     """Whose messages make up `count`."""
-    lone_sender: str
+    lone_sender: str | None = None
     """The sender that tripped, for as long as it may yet prove to be a feed."""
-    lone_messages: int
-    feed: bool
+    lone_messages: int = 0
+    feed: bool = False
     # Not a budget's: when a person last spoke, or a budget last tripped.
-    at: int
-    unlogged: bool
+    at: int | None = None
+    unlogged: bool = False
     """No event has been stored since, to record it for replays."""
 
 
+NOTHING = Entry()
+"""Stands for an entry that is not there. Never change it."""
+
 Value = dict[str, Entry]
+"""What a state row holds."""
+
+decode_value = json.Decoder(Value).decode
 
 
-class Stored(NamedTuple):
-    """A state row. Each write raises its version, which is how a lost race is noticed."""
-
-    version: int
-    value: str
-    """A `Value`, as JSON."""
-    expires_ms: int
+# Questions.
 
 
-class Span(TypedDict):
+class Span(Struct, gc=False):
     """Asks for the times near some moments. A moment after the clock stands for the clock."""
 
     key: int
@@ -63,7 +66,7 @@ class Span(TypedDict):
     reach_ms: int
 
 
-class Window(NamedTuple):
+class Window(Struct, frozen=True, gc=False):
     """Asks for the sum of the counts within a window's length of a time, or of the clock."""
 
     key: int
@@ -71,7 +74,7 @@ class Window(NamedTuple):
     length_ms: int
 
 
-class MessageName(NamedTuple):
+class MessageName(Struct, frozen=True, gc=False):
     """Asks for an event by its message id or, with none, for the sender's newest admitted one."""
 
     pair_key: int
@@ -79,7 +82,7 @@ class MessageName(NamedTuple):
     message_id: str | None
 
 
-class Since(NamedTuple):
+class Since(Struct, frozen=True, gc=False):
     """Asks how many of a sender's events in a thread were written after a time, and counted."""
 
     pair_key: int
@@ -88,86 +91,103 @@ class Since(NamedTuple):
     after_ms: int
 
 
-@dataclass(slots=True)
-class Questions:
+class Questions(Struct):
     """All that a batch needs to know."""
 
     first_clock: int | None = None
     last_clock: int | None = None
     """The earliest and the latest time by an injected clock."""
-    states: set[int] = field(default_factory=set)
-    holds: set[int] = field(default_factory=set)
-    event_times: dict[int, Span] = field(default_factory=dict)
-    count_times: dict[int, Span] = field(default_factory=dict)
-    totals: set[Window] = field(default_factory=set)
-    messages: set[MessageName] = field(default_factory=set)
-    since: set[Since] = field(default_factory=set)
+    states: set[int] = set()
+    holds: set[int] = set()
+    event_times: dict[int, Span] = {}
+    count_times: dict[int, Span] = {}
+    totals: set[Window] = set()
+    messages: set[MessageName] = set()
+    newest: set[MessageName] = set()
+    """The names that have no message id."""
+    since: set[Since] = set()
 
 
-class EventRow(TypedDict):
-    """An event, new or stored. docs/schema.md describes the columns."""
+# Answers.
 
-    id: NotRequired[int]
-    group: int
+
+class Answer(Struct, array_like=True, gc=False):
+    """A row that the store has found."""
+
+
+class Stored(Answer):
+    """A state row. Each write raises its version, which is how a lost race is noticed."""
+
+    key: int
+    version: int
+    expires_ms: int
+    value: str
+    """A `Value`, as JSON."""
+
+
+class EventTimes(Answer):
+    """When a pair's counted events were written, and the round of each."""
+
+    key: int
+    times: list[int]
+    rounds: list[int]
+
+
+class CountTimes(Answer):
+    """The times of a key's counts, and the number of events at each."""
+
+    key: int
+    times: list[int]
+    events: list[int]
+
+
+class Total(Answer):
+    """What is counted within a `Window`."""
+
+    key: int
+    at_ms: int | None
+    length_ms: int
+    events: int
+    cost: float
+    """In millionths."""
+
+
+class Message(Answer):
+    """A stored event, so far as a repeat or a charge must know it."""
+
+    id: int
     pair_key: int
+    sender: str
+    message_id: str | None
     seen_ms: int
     written_ms: int
     expires_ms: int
     deliveries: int
     addressed: int
-    channel: str
-    scope: str
-    conversation: str
+    exempt: int | None
+
+
+class Counted(Answer):
+    """How many events a `Since` found."""
+
+    pair_key: int
     sender: str
-    receiver: str
-    message_id: NotRequired[str]
-    thread: NotRequired[str]
-    account: NotRequired[str]
-    aliases: NotRequired[str]
-    round: NotRequired[int]
-    exempt: NotRequired[int]
-    cooldown_key: NotRequired[int]
-    cost: NotRequired[float]
-    spoke_ms: NotRequired[int]
-    thread_spoke_ms: NotRequired[int]
+    thread: str
+    after_ms: int
+    events: int
 
 
-@dataclass(slots=True)
-class State:
+class State(Struct):
     """The answers to some `Questions`, all from one snapshot."""
 
     now: int
     """The database's clock."""
     moment: float = 0.0
     """When it was asked, on `time.monotonic`."""
-    states: dict[int, Stored] = field(default_factory=dict)
-    holds: dict[int, list[Hold]] = field(default_factory=dict)
-    event_times: dict[int, tuple[list[int], list[int]]] = field(default_factory=dict)
-    """For each pair, when its admitted events were written, and the round of each."""
-    count_times: dict[int, tuple[list[int], list[int]]] = field(default_factory=dict)
-    """For each key, the times of its counts, and the number of events at each."""
-    totals: dict[Window, tuple[int, float]] = field(default_factory=dict)
-    """Events, and cost in millionths."""
-    messages: dict[MessageName, EventRow] = field(default_factory=dict)
-    since: dict[Since, int] = field(default_factory=dict)
-
-
-Row = dict[str, Any]
-"""A row to write, by column name. A column that is left out is NULL."""
-
-
-@dataclass(slots=True)
-class Changes:
-    """What a batch writes.
-
-    Every row names its `group`. A group's rows are written together or, if one of its state rows
-    has changed since it was read, not at all.
-    """
-
-    states: list[Row] = field(default_factory=list)
-    events: list[EventRow] = field(default_factory=list)
-    event_updates: list[Row] = field(default_factory=list)
-    cooldowns: list[Row] = field(default_factory=list)
-    cooldown_updates: list[Row] = field(default_factory=list)
-    counts: list[Row] = field(default_factory=list)
-    count_resets: list[Row] = field(default_factory=list)
+    states: dict[int, Stored] = {}
+    holds: dict[int, list[Hold]] = {}
+    event_times: dict[int, EventTimes] = {}
+    count_times: dict[int, CountTimes] = {}
+    totals: dict[Window, Total] = {}
+    messages: dict[MessageName, Message] = {}
+    since: dict[Since, int] = {}

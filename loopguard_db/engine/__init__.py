@@ -20,7 +20,7 @@ from ..core import rules, verdicts
 from ..core.events import Event, Reason, Verdict
 from ..core.keys import Ids
 from ..core.policy import MILLION, Policy
-from ..core.requests import Charge, Check, Connect, Person
+from ..core.requests import Charge, Check, Connect, Person, new_check
 from ..core.rules import Trip
 from ..core.times import MILLISECOND, to_ms
 from ..errors import ConfigError, StoreUnavailable
@@ -79,7 +79,7 @@ class Engine:
         verdict = rules.screen(event, policy)
         if verdict is None:
             sent = None if event.sent_at is None else to_ms(event.sent_at)
-            return Check(Ids.of(event), self.injected_now(), event, policy, sent, time.monotonic())
+            return new_check(event, policy, self.injected_now(), sent, time.monotonic())
         if verdict is verdicts.HUMAN:
             self._hear(event, policy)
         self._observer.screened(event, verdict)

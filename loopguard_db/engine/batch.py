@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..core import rules
+from ..core.changes import Changes
 from ..core.requests import Request
 from ..core.rules import Decision, Outcome, Trip
-from ..core.state import Changes, State
+from ..core.state import State
 from ..store.connection import Commit, Connection
 from .waiters import Pending
 

@@ -3,10 +3,10 @@
 from ..config import Config
 from ..core import forecast
 from ..core.budgets import FEED_STREAKS, Streak
-from ..core.draft import NOTHING
 from ..core.holds import ALL
 from ..core.keys import Ids, keys_of
 from ..core.people import IN_CONVERSATION
+from ..core.state import NOTHING
 from ..core.text import printable
 from ..core.times import from_ms
 from ..records import RunningStreak
@@ -34,13 +34,14 @@ def longest_streaks(connection: Connection, config: Config, now: int) -> list[Ru
     lately = {
         t.ids._replace(sender=""): t for t in recent.traffic(connection, now - longest_gap * 1000)
     }
-    values = recent.state_values(connection, {Streak(ids).row for ids in lately})
+    values = recent.state_values(connection, {keys_of(ids).thread for ids in lately})
     found = []
     for ids, traffic in lately.items():
-        streak = Streak(ids)
+        streak = Streak(ids, keys_of(ids))
         entry = values.get(streak.row, {}).get(streak.name, NOTHING)
         policy = config.policy(ids.channel, traffic.account, ids.conversation, traffic.aliases)
-        if entry.get("count") and now - entry["newest"] < policy.streak_gap_seconds * 1000:
+        gap_ms = policy.streak_gap_seconds * 1000
+        if entry.count and entry.newest is not None and now - entry.newest < gap_ms:
             found.append(
                 RunningStreak(
                     channel=ids.channel,
@@ -48,10 +49,9 @@ def longest_streaks(connection: Connection, config: Config, now: int) -> list[Ru
                     conversation=ids.conversation,
                     thread=ids.thread or None,
                     receiver=ids.receiver,
-                    length=entry["count"],
-                    limit=(policy.max_streak or 0) * (FEED_STREAKS if entry.get("feed") else 1)
-                    or None,
-                    last_event=from_ms(entry["newest"]),
+                    length=entry.count,
+                    limit=(policy.max_streak or 0) * (FEED_STREAKS if entry.feed else 1) or None,
+                    last_event=from_ms(entry.newest),
                 )
             )
     return sorted(found, key=lambda streak: -streak.length)[:STREAKS_SHOWN]

@@ -3,9 +3,10 @@
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 
+from ..core.changes import CooldownRow, EventRow
 from ..core.draft import Draft
 from ..core.keys import Ids, Keys
-from ..core.state import EventRow, MessageName, Row, Since, State, Value
+from ..core.state import MessageName, Since, State, Value
 
 
 class MemoryDraft(Draft):
@@ -33,7 +34,7 @@ class MemoryDraft(Draft):
                 del lists[key]
         # A person's late message is set against a whole streak, however long ago that began.
         for name, row in list(self._streak_rows.items()):
-            streaks = [entry.get("count", 0) for entry in self.read(row).values()]
+            streaks = [entry.count for entry in self.values.get(row, {}).values()]
             if not self._admitted[name].trim(now, keep=max(streaks, default=0)):
                 del self._admitted[name], self._streak_rows[name]
 
@@ -99,8 +100,11 @@ class MemoryDraft(Draft):
 
     # Suppressions. All that the rule needs of one is in its budget's entry.
 
-    def add_cooldown(self, state_key: int, row: Row) -> int:
+    def new_cooldown_key(self, state_key: int) -> int:
         return 0
+
+    def add_cooldown(self, row: CooldownRow) -> None:
+        pass
 
     def count_drop(self, key: int) -> None:
         pass

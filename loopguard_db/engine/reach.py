@@ -6,6 +6,8 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ..core.holds import ALL, Hold
 from ..records import Suppression
 from ..store.recent import Traffic
@@ -37,7 +39,7 @@ def reach(held: Suppression, traffic: list[Traffic]) -> Reach:
     for field, noun, typed, ids_of in steps:
         if typed is None or not traffic:
             continue
-        hold = hold._replace(**{field: typed})  # type: ignore[arg-type]
+        hold = replace(hold, **{field: typed})
         covered = [t for t in traffic if hold.covers(t.ids, t.aliases)]
         if not covered:
             threads = _thread_hints(typed, traffic) if noun == "conversation" else ()

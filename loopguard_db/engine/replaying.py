@@ -10,11 +10,12 @@ from operator import attrgetter
 from ..arguments import Where
 from ..config import Config
 from ..core import people, rules, verdicts
+from ..core.changes import EventRow
 from ..core.events import Event, Verdict
 from ..core.keys import Ids, Keys
 from ..core.policy import Policy
-from ..core.requests import Charge, Check, Person
-from ..core.state import EventRow
+from ..core.requests import Charge, Check, Person, new_check
+from ..core.state import Entry
 from ..store import traffic
 from ..store.connection import Connection
 from ..store.traffic import StoredEvent
@@ -166,17 +167,17 @@ class _Judge:
 
     def _lengthen_streak(self, source: _Source, written: int) -> int:
         """The rule's own count stops at `maxStreak`, and is not kept where that is off."""
-        value, name = self._draft.read(source.keys.thread), _RUN + source.ids.receiver
-        run = value.get(name)
-        if run is None or written - run["newest"] >= source.policy.streak_gap_seconds * 1000:
-            run = value[name] = {"count": 0, "newest": written}
-        elif written > run["newest"]:
-            run["newest"] = written
-        run["count"] += 1
-        return run["count"]
+        value, name = self._draft.values[source.keys.thread], _RUN + source.ids.receiver
+        run = value.get(name) or value.setdefault(name, Entry())
+        if run.newest is None or written - run.newest >= source.policy.streak_gap_seconds * 1000:
+            run.count, run.newest = 0, written
+        elif written > run.newest:
+            run.newest = written
+        run.count += 1
+        return run.count
 
     def _end_streaks(self, source: _Source) -> None:
-        value = self._draft.read(source.keys.thread)
+        value = self._draft.values.get(source.keys.thread, {})
         for name in [name for name in value if name.startswith(_RUN)]:
             del value[name]
 
@@ -205,11 +206,11 @@ class _Judge:
             aliases=json.loads(aliases) if aliases else (),
             mentioned=bool(addressed),
         )
-        ids, place = Ids.of(event), (channel, scope, conversation)
+        place = channel, scope, conversation
         policy = self._config.policy(channel, event.account, conversation, event.aliases)
         self._reach_ms = max(self._reach_ms, policy.longest_window_ms)
         delay = self._delays.get(place, USUAL_DELAY_MS)
         total = self.totals.setdefault(place, Replayed(*place))
-        check = Check(ids, None, event, policy, None)
+        check = new_check(event, policy, clock=None, sent=None)
         screened = rules.screen(event, policy)
-        return _Source(ids, check.route.keys, total, policy, check, screened, delay)
+        return _Source(check.ids, check.route.keys, total, policy, check, screened, delay)

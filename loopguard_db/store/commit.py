@@ -3,19 +3,27 @@
 State rows are not here, since writing them is how each database settles a race.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import sqlalchemy as sa
 
-from ..core.state import Changes
-from .sql import INT, TEXT, ZERO, Columns, Dialect, Query, Value, columns_of, ints, limited
-from .tables import cooldowns, counts, events, states
+from ..core.changes import (
+    Changes,
+    CooldownRow,
+    CooldownUpdate,
+    CountReset,
+    CountRow,
+    EventRow,
+    EventUpdate,
+)
+from .sql import ZERO, Dialect, Query, Value, limited
+from .tables import cooldowns, counts, events
 
-STATE_COLUMNS = ints("group", "read_version") | columns_of(states, without=["booked_until_ms"])
 
-
-def insert(table: sa.Table, values: Mapping[str, Value], where: Any = True) -> sa.Insert:
+def insert(table: sa.Table, rows: sa.CTE, where: Any = True, **more: Value) -> sa.Insert:
+    """Insert those columns of the rows that the table has."""
+    values = {name: column for name, column in rows.c.items() if name in table.c} | more
     statement = table.insert().from_select(list(values), sa.select(*values.values()).where(where))
     # Or SQLite would copy each page that it changes, to be able to undo this statement alone.
     return statement.prefix_with("OR ROLLBACK", dialect="sqlite")
@@ -30,21 +38,15 @@ def save_states(upsert: Any, rows: sa.CTE, where: Any = True) -> sa.Insert:
     return statement
 
 
-def _rows(sql: Dialect, name: str, columns: Columns) -> sa.CTE:
-    return sql.rows(name, ints("group") | columns)
-
-
 def _cooldowns(sql: Dialect) -> sa.Insert:
-    columns = columns_of(cooldowns, without=["id"])
-    new = _rows(sql, "cooldowns", columns)
-    statement = insert(cooldowns, {name: new.c[name] for name in columns}, sql.won(new))
+    new = sql.rows("cooldowns", CooldownRow)
+    statement = insert(cooldowns, new, sql.won(new))
     return statement.returning(cooldowns.c.key, cooldowns.c.id)
 
 
 def _cooldown_updates(sql: Dialect) -> sa.Update:
-    """Adds to `dropped`, and records a release unless there has been one."""
-    release: Columns = {"released_ms": INT, "released_by": TEXT, "release_note": TEXT}
-    given, c = _rows(sql, "cooldown_updates", ints("key", "dropped") | release), cooldowns.c
+    given, c = sql.rows("cooldown_updates", CooldownUpdate), cooldowns.c
+    release = "released_ms", "released_by", "release_note"
     # Several groups may share a hold, and an UPDATE takes one row for each that it changes.
     change = (
         sa.select(given.c.key, sa.func.sum(given.c.dropped).label("dropped"))
@@ -63,21 +65,18 @@ def _cooldown_updates(sql: Dialect) -> sa.Update:
 
 
 def _events(sql: Dialect) -> sa.Insert:
-    columns = columns_of(events, without=["id", "cooldown_id", "charged_after"])
-    new = _rows(sql, "events", columns | ints("cooldown_key"))
+    new = sql.rows("events", EventRow)
     ids = (
         limited(sa.select(table.c.id).where(table.c.key == new.c.cooldown_key), 1).scalar_subquery()
         for table in (*sql.cooldown_tables(), cooldowns)
     )
     cooldown_id = sa.case((new.c.cooldown_key.is_not(None), sa.func.coalesce(*ids, sa.null())))
-    values: dict[str, Value] = {name: new.c[name] for name in columns}
-    return insert(events, values | {"cooldown_id": cooldown_id}, sql.won(new))
+    return insert(events, new, sql.won(new), cooldown_id=cooldown_id)
 
 
 def _event_updates(sql: Dialect) -> sa.Update:
-    """Adds to `deliveries` and `cost`, and sets `addressed`."""
-    amounts: Columns = ints("deliveries", "addressed") | {"cost": sa.Double()}
-    given, c = _rows(sql, "event_updates", ints("id") | amounts), events.c
+    given, c = sql.rows("event_updates", EventUpdate), events.c
+    amounts = "deliveries", "addressed", "cost"
     change = (
         sa.select(given.c.id, *(sa.func.sum(given.c[name]).label(name) for name in amounts))
         .where(sql.won(given))
@@ -99,16 +98,15 @@ def _event_updates(sql: Dialect) -> sa.Update:
 
 
 def _count_resets(sql: Dialect) -> sa.Delete:
-    reset, c = _rows(sql, "count_resets", ints("key", "until_ms")), counts.c
+    reset, c = sql.rows("count_resets", CountReset), counts.c
     until = sa.select(sa.func.max(reset.c.until_ms)).where(reset.c.key == c.key, sql.won(reset))
     keys = sql.among(c.key, sa.select(reset.c.key))
     return counts.delete().where(keys, c.at_ms <= until.correlate(counts).scalar_subquery())
 
 
 def _counts(sql: Dialect) -> sa.Insert:
-    columns = columns_of(counts, without=["id"])
-    new = _rows(sql, "counts", columns)
-    return insert(counts, {name: new.c[name] for name in columns}, sql.won(new))
+    new = sql.rows("counts", CountRow)
+    return insert(counts, new, sql.won(new))
 
 
 WRITES: dict[str, Callable[[Dialect], sa.Insert | sa.Update | sa.Delete]] = {

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import sqlalchemy as sa
 
-from ..core.state import Changes, Questions, State
+from ..core.changes import Changes
+from ..core.state import Questions, State
 from ..core.text import printable
 from ..errors import StoreUnavailable
 from .sql import Statement

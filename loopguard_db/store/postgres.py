@@ -4,13 +4,13 @@ import asyncio
 import time
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from operator import itemgetter
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import asyncpg
 import sqlalchemy as sa
 from asyncpg.prepared_stmt import PreparedStatement
-from pydantic_core import from_json, to_json
+from msgspec.json import decode
 
 from .. import runtime
 from ..core.state import Questions, State
@@ -100,8 +100,11 @@ class PostgresConnection(Connection):
         reads = _needed(asked, load.USUAL_READS, load.READS)
         started = time.monotonic()
         row = await self._fetch_safely(load_statement(reads), asked)
-        answers = {name: from_json(row[name]) for name in reads if row[name]}
-        return load.fill(State(row["now"], started), questions, answers, PostgresDialect)
+        state = State(row["now"], started)
+        for name in reads:
+            if packed := row[name]:
+                load.add(state, name, packed)
+        return state
 
     async def _commit(self, terms: Commit, state: State, loading: float) -> Committed:
         given = commit.parameters(terms.changes)
@@ -114,7 +117,7 @@ class PostgresConnection(Connection):
         lead = min(loading, longest)
         given |= {
             # Rows are locked in one order, so that two commits cannot deadlock.
-            "states": sorted(terms.changes.states, key=itemgetter("key")),
+            "states": sorted(terms.changes.states, key=attrgetter("key")),
             "turns": tuple(terms.turns),
             "turn": turn * 1000,
             "lead": lead * 1000,
@@ -181,7 +184,7 @@ class PostgresConnection(Connection):
     async def _fetch(self, statement: Statement, parameters: Mapping[str, Any]) -> Any:
         """Run a statement that gives one row, in one round trip once it has been prepared."""
         built, prepared = self._prepared.get(statement) or await self._prepare(statement)
-        return (await prepared.fetch(*_arguments(built, parameters)))[0]
+        return (await prepared.fetch(*built.arguments(parameters)))[0]
 
     async def _fetch_safely(self, statement: Statement, parameters: Mapping[str, Any]) -> Any:
         """The same, for a statement that it does no harm to run twice."""
@@ -193,7 +196,7 @@ class PostgresConnection(Connection):
             raise
 
     async def _fetch_once(self, statement: Compiled, parameters: Mapping[str, Any]) -> list[Any]:
-        return await self._raw.fetch(statement.sql, *_arguments(statement, parameters))
+        return await self._raw.fetch(statement.sql, *statement.arguments(parameters))
 
 
 def _needed(given: Mapping[str, Any], usual: tuple[str, ...], every: Mapping[str, Any]) -> Any:
@@ -201,14 +204,9 @@ def _needed(given: Mapping[str, Any], usual: tuple[str, ...], every: Mapping[str
     return usual if all(name in usual or name not in given for name in every) else tuple(every)
 
 
-def _arguments(statement: Compiled, given: Mapping[str, Any]) -> list[Any]:
-    values = (given[name] if name in given else statement.values[name] for name in statement.names)
-    return [to_json(value).decode() if isinstance(value, list) else value for value in values]
-
-
 def _committed(row: Any, head_start: float) -> Committed:
     """`head_start` is how long before the end of its turn a loser must send its next load."""
-    lost, booked, added = (from_json(row.get(n) or "[]") for n in ("lost", "booked", "cooldowns"))
+    lost, booked, added = (decode(row.get(n) or "[]") for n in ("lost", "booked", "cooldowns"))
     result = Committed({cooldown["key"]: cooldown["id"] for cooldown in added})
     waits = {turn["key"]: turn["over_in"] / 1000 - head_start for turn in booked if turn["over_in"]}
     for loser in lost:

@@ -15,15 +15,18 @@ from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
+from msgspec import Struct
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
 
+from ..core.changes import StateRow
 from . import commit, load
-from .sql import INT, TEXT, ZERO, Columns, Condition, Dialect, Query, Statement, Value
+from .sql import INT, TEXT, ZERO, Condition, Dialect, Query, Statement, Value, columns_of
 from .tables import states, version
 
 _INTS = postgresql.ARRAY(INT)
 _NOW: Value = sa.literal_column("(date_part('epoch', clock_timestamp()) * 1000)", sa.Double)
+_EMPTY: Value = sa.literal_column("'[]'")
 _DEADLINE: Value = sa.bindparam("deadline", 0, sa.Double)
 
 # Raised for this commit alone. Only remote_apply is stricter than on.
@@ -45,9 +48,14 @@ class PostgresDialect(Dialect):
         milliseconds = "floor(date_part('epoch', statement_timestamp()) * 1000)::bigint"
         return sa.literal_column(milliseconds, INT)
 
-    def rows(self, name: str, columns: Columns) -> sa.CTE:
-        table = sa.func.json_to_recordset(sa.bindparam(name, "[]", postgresql.JSON))
-        typed = table.table_valued(*(sa.column(*column) for column in columns.items()))
+    def now(self, injected: str) -> Value:
+        # As a subquery it is worked out once, and not for each look-up.
+        return sa.select(super().now(injected)).scalar_subquery()
+
+    def rows(self, name: str, kind: type[Struct]) -> sa.CTE:
+        self.as_json.add(name)
+        table = sa.func.json_to_recordset(sa.bindparam(name, (), postgresql.JSON))
+        typed = table.table_valued(*columns_of(kind))
         return sa.select(typed.render_derived(with_types=True)).cte(f"given_{name}")
 
     def among(self, column: Value, values: str | Query) -> Condition:
@@ -63,7 +71,11 @@ class PostgresDialect(Dialect):
         return sa.func.json_build_array(*values)
 
     def gather(self, value: Value) -> Value:
-        return sa.func.array_to_json(sa.func.array_agg(value))
+        return sa.func.coalesce(sa.func.array_to_json(sa.func.array_agg(value)), _EMPTY)
+
+    def packed(self, row: Value) -> Value:
+        rows = sa.func.string_agg(sa.cast(row, TEXT), sa.literal_column("','"), type_=TEXT)
+        return sa.literal_column("'['", TEXT) + rows + sa.literal_column("']'", TEXT)
 
     def won(self, rows: sa.CTE) -> Condition:
         assert self.lost is not None
@@ -80,7 +92,7 @@ def load_statement(reads: tuple[str, ...]) -> Statement:
     """One row: the clock, and a column of packed rows for each read."""
 
     def build(sql: Dialect) -> Query:
-        parts = (sql.packed(load.READS[name](sql)).scalar_subquery().label(name) for name in reads)
+        parts = (load.READS[name].query(sql).scalar_subquery().label(name) for name in reads)
         return sa.select(sql.clock().label("now"), *parts)
 
     return build
@@ -91,16 +103,15 @@ def commit_statement(writes: tuple[str, ...]) -> Statement:
     """One row: the groups that lost, the turns that they booked, and the new suppressions."""
 
     def build(sql: PostgresDialect) -> Query:
-        given = sql.rows("states", commit.STATE_COLUMNS)
+        given = sql.rows("states", StateRow)
         sql.lost = lost = _lost(given)
         booked = _book_turns(lost)
 
         # A row that another gateway adds at this very moment cannot be locked. The plain INSERT
         # then fails, which undoes the whole statement.
         is_new = given.c.read_version == ZERO
-        columns = {name: given.c[name] for name in ("key", "version", "expires_ms", "value")}
         parts = [
-            commit.insert(states, columns, sql.won(given) & is_new).cte("add_states"),
+            commit.insert(states, given, sql.won(given) & is_new).cte("add_states"),
             commit.save_states(postgresql.insert(states), given, sql.won(given) & ~is_new).cte(
                 "save_states"
             ),
@@ -157,7 +168,7 @@ def _book_turns(lost: sa.CTE) -> sa.CTE:
 def _packed(sql: Dialect, *columns: Value) -> Value:
     """The rows as JSON objects."""
     fields = (part for c in columns for part in (sa.literal_column(f"'{c.name}'", TEXT), c))
-    return sa.select(sql.gather(sa.func.json_build_object(*fields))).scalar_subquery()
+    return sa.select(sql.packed(sa.func.json_build_object(*fields))).scalar_subquery()
 
 
 @cache

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from ..core.keys import Ids
 from ..core.people import IN_CONVERSATION
-from ..core.state import Value
+from ..core.state import Value, decode_value
 from .connection import Connection
 from .sql import Dialect, Query
 from .tables import events, states
@@ -47,7 +47,7 @@ def traffic(connection: Connection, since_ms: int) -> list[Traffic]:
 def state_values(connection: Connection, keys: Collection[int]) -> dict[int, Value]:
     """The values of those of these state rows that exist, by key."""
     rows = connection.run(_with_keys, keys=tuple(keys))
-    return {row["key"]: json.loads(row["value"]) for row in rows}
+    return {row["key"]: decode_value(row["value"]) for row in rows}
 
 
 def anyone_spoke(connection: Connection) -> bool:

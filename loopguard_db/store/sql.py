@@ -6,17 +6,18 @@ have names, and may be whole lists of rows, so that one statement serves a batch
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args, get_type_hints
 
 import sqlalchemy as sa
+from msgspec import Struct
+from msgspec.json import encode
 
 Condition = sa.ColumnElement[bool]
 Value = sa.ColumnElement[Any]
 Query = sa.Select[*tuple[Any, ...]]
-Columns = dict[str, sa.types.TypeEngine[Any]]
 
 INT, TEXT = sa.BigInteger(), sa.Text()
 ZERO: Value = sa.literal_column("0")
@@ -28,20 +29,22 @@ class Dialect(ABC):
     sqlalchemy: ClassVar[sa.Dialect]
 
     def __init__(self) -> None:
-        self.row_columns: list[str] = []
-        """The columns of the last list of rows that the statement takes."""
+        self.as_json: set[str] = set()
+        """The parameters that the statement takes as JSON."""
+        self.as_values: str | None = None
+        """The parameter, if any, whose rows it takes in a VALUES clause."""
 
     @abstractmethod
     def clock(self) -> Value:
         """The database's time in milliseconds. It stands still during a statement."""
 
     @abstractmethod
-    def rows(self, name: str, columns: Columns) -> sa.CTE:
-        """The parameter `name`, a list of dicts, as a table. A missing key is NULL."""
+    def rows(self, name: str, kind: type[Struct]) -> sa.CTE:
+        """The parameter `name`, a list of structs, as a table with a column for each field."""
 
     @abstractmethod
     def among(self, column: Value, values: str | Query) -> Condition:
-        """Look `column` up in its index for each integer of a tuple parameter, or of a query."""
+        """Look `column` up in its index for each integer of a parameter, or of a query."""
 
     @abstractmethod
     def least(self, a: Value, b: Value) -> Value: ...
@@ -54,9 +57,9 @@ class Dialect(ABC):
     def gather(self, value: Value) -> Value:
         """An aggregate: a JSON array with the value of every row."""
 
-    def nested(self, json: Value) -> Value:
-        """JSON from a subquery, made fit to go into `array`."""
-        return json
+    @abstractmethod
+    def packed(self, row: Value) -> Value:
+        """Like `gather`, for rows that are JSON already, but NULL if there are none."""
 
     def won(self, rows: sa.CTE) -> Condition:
         """Whether a row's group is to be written, not having lost a race."""
@@ -70,10 +73,10 @@ class Dialect(ABC):
         """The time in a parameter, which holds an injected clock's, or else the database's."""
         return sa.func.coalesce(sa.bindparam(injected, None, INT), self.clock())
 
-    def packed(self, query: Query) -> Query:
-        """The query with all its rows in one JSON value, which is far cheaper to fetch."""
-        row = self.array(*query.selected_columns)
-        return query.with_only_columns(self.gather(row), maintain_column_froms=True)
+    def answer(self, kind: type[Struct], *sources: sa.FromClause, **columns: Value) -> Value:
+        """JSON that decodes to `kind`. Each field is the last column of its name."""
+        named = {column.name: column for source in sources for column in source.c} | columns
+        return self.array(*(named[name] for name in kind.__struct_fields__))
 
 
 Statement = Callable[[Any], sa.ClauseElement]
@@ -86,7 +89,14 @@ class Compiled:
     """The name of each positional parameter."""
     values: dict[str, Any]
     """The values that the statement gave its parameters."""
-    row_columns: Sequence[str]
+    as_json: set[str]
+    as_values: str | None
+
+    def arguments(self, given: Mapping[str, Any]) -> list[Any]:
+        values = {**self.values, **given}
+        for name in self.as_json:
+            values[name] = encode(values[name]).decode()
+        return list(map(values.__getitem__, self.names))
 
 
 def compile_now(statement: Statement, kind: type[Dialect], schema: str | None = None) -> Compiled:
@@ -99,22 +109,18 @@ def compile_now(statement: Statement, kind: type[Dialect], schema: str | None = 
     )
     assert isinstance(result, sa.sql.compiler.SQLCompiler)
     names = tuple(result.positiontup or ())
-    return Compiled(str(result), names, result.params, dialect.row_columns)
+    return Compiled(str(result), names, result.params, dialect.as_json, dialect.as_values)
 
 
 compiled = cache(compile_now)
 
 
-def ints(*names: str) -> Columns:
-    return dict.fromkeys(names, INT)
-
-
-def columns_of(table: sa.Table, *, without: Sequence[str] = ()) -> Columns:
-    return {
-        column.name: TEXT if isinstance(column.type, sa.Text) else column.type
-        for column in table.c
-        if column.name not in without
-    }
+def columns_of(kind: type[Struct]) -> list[sa.ColumnClause[Any]]:
+    """A column for each field, in the order of the fields."""
+    types: dict[type, sa.types.TypeEngine[Any]] = {int: INT, str: TEXT, float: sa.Double()}
+    hints = get_type_hints(kind)
+    plain = {name: (*get_args(hints[name]), hints[name])[0] for name in kind.__struct_fields__}
+    return [sa.column(name, types[type_]) for name, type_ in plain.items()]
 
 
 def limited(query: Query, rows: int) -> Query:

@@ -4,20 +4,19 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic_core import from_json
 
 from .. import runtime
 from ..core.state import Questions, State
 from . import commit, load
 from .connection import Commit, Committed, Connection, ConnectionLost, Database, Row
 from .sql import Compiled, Statement, compile_now, compiled
-from .sqlite_sql import SQLiteDialect, bound, packed_read, save_states
+from .sqlite_sql import SQLiteDialect, bound, save_states
 from .tables import VERSION_TABLE, metadata
 from .write_lock import WriteLock
 
@@ -50,11 +49,13 @@ class SQLiteConnection(Connection):
         with self.transaction(write=True):
             self._refresh_statistics()
             changes = decide(self._load(questions)).changes
-            given = commit.parameters(changes)
             if changes.states:
                 self.run(save_states, states=changes.states)
-            written = {n: self.run(w, **given) for n, w in commit.WRITES.items() if n in given}
-        return Committed({row["key"]: row["id"] for row in written.get("cooldowns", ())})
+            added: Sequence[Row] = ()
+            for name, write in commit.WRITES.items():
+                if rows := getattr(changes, name):
+                    added = self.run(write, **{name: rows}) or added
+        return Committed({row["key"]: row["id"] for row in added})
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[None]:
@@ -123,20 +124,20 @@ class SQLiteConnection(Connection):
                 Path(name).unlink()
         raise self._file.unavailable("the file has been replaced", ConnectionLost)
 
-    def _execute(self, statement: Compiled, parameters: Mapping[str, Any]) -> list[Any]:
-        rows = []
-        for sql, arguments in bound(statement, {**parameters, "clock": self._clock}):
+    def _execute(self, statement: Compiled, parameters: dict[str, Any]) -> list[Any]:
+        rows, parameters["clock"] = [], self._clock
+        for sql, arguments in bound(statement, parameters):
             rows += self._raw.execute(sql, arguments).fetchall()
         return rows
 
     def _load(self, questions: Questions) -> State:
         state, asked = State(self._clock, time.monotonic()), load.parameters(questions)
-        answers = {name: self._read(name, asked) for name in load.READS if name in asked}
-        return load.fill(state, questions, answers, SQLiteDialect)
-
-    def _read(self, name: str, parameters: Mapping[str, Any]) -> list[Any]:
-        parts = self._execute(compiled(packed_read(name), SQLiteDialect), parameters)
-        return [row for (packed,) in parts for row in from_json(packed)]
+        for name, read in load.READS.items():
+            if name in asked:
+                for (packed,) in self._execute(compiled(read.query, SQLiteDialect), asked):
+                    if packed:
+                        load.add(state, name, packed)
+        return state
 
     def _refresh_statistics(self) -> None:
         """With none, SQLite uses every index. If anyone has run ANALYZE, they must stay true."""

@@ -1,16 +1,18 @@
 """The SQL that is particular to SQLite, and how its statements take their parameters."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, lru_cache
-from operator import itemgetter
+from functools import lru_cache
+from itertools import chain, compress
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic_core import to_json
+from msgspec import Struct
+from msgspec.structs import astuple
 from sqlalchemy.dialects import sqlite
 
-from . import commit, load
-from .sql import INT, TEXT, Columns, Compiled, Condition, Dialect, Query, Statement, Value
+from ..core.changes import StateRow
+from . import commit
+from .sql import INT, TEXT, Compiled, Condition, Dialect, Query, Value, columns_of
 from .tables import states
 
 _MOST_ROWS = 256
@@ -22,14 +24,15 @@ class SQLiteDialect(Dialect):
     def clock(self) -> Value:
         return sa.bindparam("clock", 0, INT)
 
-    def rows(self, name: str, columns: Columns) -> sa.CTE:
-        self.row_columns = list(columns)
-        fields = ", ".join(f'column{n} AS "{column}"' for n, column in enumerate(columns, 1))
+    def rows(self, name: str, kind: type[Struct]) -> sa.CTE:
+        self.as_values, columns = name, columns_of(kind)
+        fields = ", ".join(f'column{n} AS "{c.name}"' for n, c in enumerate(columns, 1))
         values = sa.text(f"SELECT {fields} FROM (VALUES :{name})").bindparams(**{name: None})
-        return values.columns(*(sa.column(*column) for column in columns.items())).cte(name)
+        return values.columns(*columns).cte(name)
 
     def among(self, column: Value, values: str | Query) -> Condition:
         if isinstance(values, str):
+            self.as_json.add(values)
             each = sa.func.json_each(sa.bindparam(values, None, TEXT)).table_valued("value")
             values = sa.select(each.c.value)
         return column.in_(values)
@@ -43,19 +46,15 @@ class SQLiteDialect(Dialect):
     def gather(self, value: Value) -> Value:
         return sa.func.json_group_array(value)
 
-    def nested(self, json: Value) -> Value:
-        return sa.func.json(json)
-
-
-@cache
-def packed_read(name: str) -> Statement:
-    # sqlite3 gives up the GIL for every row, and may wait 5 ms to get it back each time.
-    return lambda sql: sql.packed(load.READS[name](sql))
+    def packed(self, row: Value) -> Value:
+        # Joined as text, since json_group_array would have to parse each row again.
+        opening, closing = sa.literal_column("'['", TEXT), sa.literal_column("']'", TEXT)
+        return opening + sa.func.group_concat(row, type_=TEXT) + closing
 
 
 def save_states(sql: Dialect) -> sa.Insert:
     upsert = sqlite.insert(states).prefix_with("OR ROLLBACK")
-    return commit.save_states(upsert, sql.rows("states", commit.STATE_COLUMNS))
+    return commit.save_states(upsert, sql.rows("states", StateRow))
 
 
 def bound(statement: Compiled, given: Mapping[str, Any]) -> Iterator[tuple[str, list[Any]]]:
@@ -63,39 +62,25 @@ def bound(statement: Compiled, given: Mapping[str, Any]) -> Iterator[tuple[str, 
 
     Rows go into a VALUES clause, which SQLite reads several times faster than JSON.
     """
-    values = [given[name] if name in given else statement.values[name] for name in statement.names]
-    values = [to_json(value).decode() if isinstance(value, tuple) else value for value in values]
-    if not statement.row_columns:
-        yield statement.sql, values
+    arguments = statement.arguments(given)
+    if statement.as_values is None:
+        yield statement.sql, arguments
         return
-    at = [isinstance(value, list) for value in values].index(True)
-    for rows in _parts(values[at]):
+    at, rows = statement.names.index(statement.as_values), given[statement.as_values]
+    while rows:
+        # In powers of two, so that each statement has few shapes and all stay prepared.
+        count = min(1 << len(rows).bit_length() - 1, _MOST_ROWS)
+        columns, rows = list(zip(*map(astuple, rows[:count]), strict=True)), rows[count:]
         # A column that no row has is a literal NULL, since sqlite3 is slow to bind None.
-        present = set().union(*rows)
-        columns = tuple(column if column in present else None for column in statement.row_columns)
-        arguments = _flat(rows, [column for column in columns if column], len(present))
+        filled = tuple([c[0] is not None or c.count(None) < count for c in columns])
+        values = chain.from_iterable(zip(*compress(columns, filled), strict=True))
         yield (
-            _with_rows(statement.sql, columns, len(rows)),
-            [*values[:at], *arguments, *values[at + 1 :]],
+            _with_rows(statement.sql, filled, count),
+            [*arguments[:at], *values, *arguments[at + 1 :]],
         )
 
 
-def _parts(rows: list[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
-    """In powers of two, so that each statement has few shapes and all stay prepared."""
-    while rows:
-        count = min(1 << len(rows).bit_length() - 1, _MOST_ROWS)
-        yield rows[:count]
-        rows = rows[count:]
-
-
-def _flat(rows: list[dict[str, Any]], columns: Sequence[str], width: int) -> list[Any]:
-    whole, flat = itemgetter(*columns), list[Any]()
-    for row in rows:
-        flat += whole(row) if len(row) == width else map(row.get, columns)
-    return flat
-
-
 @lru_cache(maxsize=512)
-def _with_rows(sql: str, columns: tuple[str | None, ...], count: int) -> str:
-    row = f"({', '.join('?' if column else 'NULL' for column in columns)})"
+def _with_rows(sql: str, filled: Sequence[bool], count: int) -> str:
+    row = f"({', '.join('?' if has_values else 'NULL' for has_values in filled)})"
     return sql.replace("(VALUES ?)", f"(VALUES {', '.join([row] * count)})")

@@ -5,13 +5,14 @@ from decimal import Decimal
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import asdict
 
 from loopguard_db import Policy, Reason
 from loopguard_db.core.keys import Ids
 from loopguard_db.core.policy import CostLimit, Limit
-from loopguard_db.core.requests import Charge, Check, Person, Release
+from loopguard_db.core.requests import Charge, Person, Release, new_check
 from loopguard_db.core.rules import Trip, ask, decide
-from loopguard_db.core.state import MessageName, State, Stored
+from loopguard_db.core.state import CountTimes, EventTimes, Message, MessageName, State, Stored
 from loopguard_db.core.windows import fullest
 from tests.support.traffic import bot
 
@@ -41,7 +42,7 @@ def requests(draw):
         mentioned=draw(st.booleans()),
     )
     ids, sent = Ids.of(event), draw(st.sampled_from([None, 500]))
-    check = Check(ids, None, event, POLICY, sent)
+    check = new_check(event, POLICY, None, sent)
     others = (
         Person(ids, None, POLICY, sent, 0.0),
         Charge(ids, None, POLICY, event.message_id, 10**6),
@@ -49,24 +50,31 @@ def requests(draw):
     return draw(st.sampled_from([check, check, check, check, *others]))
 
 
+def found(kind, row, **more):
+    columns = asdict(row) | more
+    return kind(**{name: columns[name] for name in kind.__struct_fields__})
+
+
 def stored(changes, now):
     """The state that a store would give once it had taken these changes."""
     state = State(now)
     for row in changes.states:
-        state.states[row["key"]] = Stored(row["version"], row["value"], row["expires_ms"])
+        state.states[row.key] = found(Stored, row)
     for id_, row in enumerate(changes.events):
-        names = [row.get("message_id")] if "message_id" in row else []
-        if row["deliveries"]:
+        names = [row.message_id] if row.message_id else []
+        if row.deliveries:
             names.append(None)
-            times, rounds = state.event_times.setdefault(row["pair_key"], ([], []))
-            times.append(row["written_ms"])
-            rounds.append(row["round"])
+            pair = state.event_times.setdefault(row.pair_key, EventTimes(row.pair_key, [], []))
+            pair.times.append(row.written_ms)
+            pair.rounds.append(row.round)
         for name in names:
-            state.messages[MessageName(row["pair_key"], row["sender"], name)] = row | {"id": id_}
+            state.messages[MessageName(row.pair_key, row.sender, name)] = found(
+                Message, row, id=id_
+            )
     for row in changes.counts:
-        times, events = state.count_times.setdefault(row["key"], ([], []))
-        times.append(row["at_ms"])
-        events.append(row["events"])
+        counted = state.count_times.setdefault(row.key, CountTimes(row.key, [], []))
+        counted.times.append(row.at_ms)
+        counted.events.append(row.events)
     return state
 
 
@@ -78,15 +86,15 @@ def test_deciding_changes_nothing_that_it_is_given_and_gives_the_same_again(earl
         if isinstance(outcome, Trip):
             release = Release(request.ids, None, outcome.key, outcome.verdict.reason, "me", None)
             batch = [*batch, release, request]
-    given_ = deepcopy((batch, state))
+    given_ = repr(batch), deepcopy(state)
 
     first = decide(batch, state, RETENTION)
-    assert (batch, state) == given_
+    assert (repr(batch), state) == given_
     assert decide(batch, state, RETENTION) == first
 
 
 def test_each_request_of_a_batch_sees_what_those_before_it_did():
-    check = Check(Ids.of(bot()), None, bot(), POLICY, None)
+    check = new_check(bot(), POLICY, None, None)
     speaks = Person(check.ids, None, POLICY, None, 0.0)
     *admitted, tripped, dropped, _, after = decide(
         [check] * 5 + [speaks, check], State(1000), RETENTION
@@ -98,6 +106,6 @@ def test_each_request_of_a_batch_sees_what_those_before_it_did():
 
 def test_every_row_that_is_written_was_asked_for():
     """Or its version would be unknown, and the commit would lose every time."""
-    check = Check(Ids.of(bot(thread="1")), None, bot(thread="1"), POLICY, None)
-    written = {row["key"] for row in decide([check] * 4, State(1000), RETENTION).changes.states}
+    check = new_check(bot(thread="1"), POLICY, None, None)
+    written = {row.key for row in decide([check] * 4, State(1000), RETENTION).changes.states}
     assert written == ask([check]).states

@@ -108,7 +108,8 @@ def apply(draft: Draft, request: Request) -> Outcome:
     draft.clock = clock = request.clock
     draft.now = draft.keep_until = draft.state.now if clock is None else clock
     if isinstance(request, (Check, Person, Charge)):
-        draft.keep_until += max(draft.retention_ms, request.policy.longest_window_ms)
+        window = request.policy.longest_window_ms
+        draft.keep_until += window if window > draft.retention_ms else draft.retention_ms
     if isinstance(request, Check):
         outcome = _check(draft, request)
         return _observed(outcome) if request.policy.observe_only else outcome

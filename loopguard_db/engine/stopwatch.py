@@ -21,7 +21,8 @@ class Stopwatch:
 
     def now(self) -> float:
         elapsed, at = self._last_tick
-        return elapsed + min(time.monotonic() - at, self._step)
+        since = time.monotonic() - at
+        return elapsed + (since if since < self._step else self._step)
 
     def tick(self) -> None:
         self._last_tick = self.now(), time.monotonic()

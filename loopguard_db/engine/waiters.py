@@ -5,7 +5,8 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ..core.requests import Request
 from ..core.rules import Outcome
@@ -60,8 +61,7 @@ class ThreadWaiter:
 Waiter = asyncio.Future[Answer] | ThreadWaiter
 
 
-@dataclass(slots=True, eq=False)
-class Pending:
+class Pending(Struct, eq=False):
     request: Request
     waiter: Waiter | None = None
     """None for a person's message, which nobody waits for."""
@@ -69,9 +69,6 @@ class Pending:
     answered: bool = False
     losses: int = 0
     """How many races it has lost."""
-
-    def wanted(self) -> bool:
-        return not (self.answered or (self.waiter is not None and self.waiter.cancelled()))
 
 
 def deliver(answers: Iterable[tuple[Pending, Answer]]) -> None:

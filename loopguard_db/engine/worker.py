@@ -15,7 +15,7 @@ from ..core.requests import Connect, Person, Request
 from ..errors import LoopGuardError
 from ..store.connection import Connection, ConnectionLost
 from ..store.pruning import Pruner
-from . import batch as batches
+from .batch import Batch
 from .connector import Connector, Settings
 from .queue import MAX_WAITING, Queue
 from .stopwatch import TICK, Stopwatch
@@ -51,7 +51,8 @@ class Worker:
 
     def submit(self, request: Request, waiter: Waiter, seconds: float = 0) -> None:
         """Have `waiter` answered within the timeout, or within `seconds` if that is longer."""
-        deadline = self._stopwatch.now() + max(seconds, self._settings.timeout)
+        timeout = self._settings.timeout
+        deadline = self._stopwatch.now() + (seconds if seconds > timeout else timeout)
         pending = Pending(request, waiter, deadline)
         with self._lock:
             if len(self._queue.waiting) < MAX_WAITING:
@@ -149,18 +150,18 @@ class Worker:
         self._pruner.step(connection, batch[0].request.clock, int(time.monotonic() * 1000))
 
         started = time.monotonic()
-        result = batches.run(connection, batch, self._settings.retention_ms, self._seconds_left)
+        result = Batch(batch, self._settings.retention_ms, self._seconds_until).run(connection)
         self._batch_seconds = min(time.monotonic() - started, self._settings.timeout / 10)
         deliver(self._claim(result.stored))
         if result.lost:
             with self._lock:
                 self._queue.retry(result.lost)
 
-    def _seconds_left(self, batch: list[Pending]) -> float:
-        return min(batch[-1].deadline - self._stopwatch.now(), self._settings.timeout)
+    def _seconds_until(self, deadline: float) -> float:
+        return min(deadline - self._stopwatch.now(), self._settings.timeout)
 
     def _connected(self, batch: list[Pending]) -> Connection:
-        opening = [(pending, None) for pending in batch if isinstance(pending.request, Connect)]
+        opening = [(pending, None) for pending in batch if type(pending.request) is Connect]
         if self._connector.connection is None:
             connection = self._connector.connect(patiently=bool(opening))
             # The time spent connecting must not make the watcher interrupt the new connection.

@@ -30,7 +30,10 @@ def insert(table: sa.Table, rows: sa.CTE, where: Any = True, **more: Value) -> s
 
 
 def save_states(upsert: Any, rows: sa.CTE, where: Any = True) -> sa.Insert:
-    """Write state rows, new or not, through a dialect's own INSERT."""
+    """Write state rows, new or not, through a dialect's own INSERT.
+
+    Unlike an UPDATE, that has no join which a planner could start from the table.
+    """
     names = ["key", "version", "expires_ms", "value"]
     upsert = upsert.from_select(names, sa.select(*(rows.c[name] for name in names)).where(where))
     changed = {name: upsert.excluded[name] for name in names if name != "key"}

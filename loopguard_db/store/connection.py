@@ -4,12 +4,12 @@ Everything here blocks, and raises `StoreUnavailable` when the database fails.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import sqlalchemy as sa
+from msgspec import Struct
 
 from ..core.changes import Changes
 from ..core.state import Questions, State
@@ -27,24 +27,20 @@ class ConnectionLost(StoreUnavailable):
     """The connection was gone before anything was written, so a new one may safely try again."""
 
 
-@dataclass(slots=True)
-class Commit:
+class Commit(Struct):
     """What to write, and on what terms where writers can race."""
 
     changes: Changes
     seconds_left: float
     """Past this, nobody is waiting any more, and nothing may be written."""
-    turns: Collection[int] = ()
-    """The groups whose turn it is."""
-    losses: int = 0
-    """How many races in a row the unluckiest request has lost."""
+    losses: dict[int, int] = {}
+    """The groups whose turn it is, and how many races in a row each has lost."""
 
 
-@dataclass(slots=True)
-class Committed:
-    cooldown_ids: dict[int, int] = field(default_factory=dict)
+class Committed(Struct):
+    cooldown_ids: dict[int, int] = {}
     """The id of each new suppression, by its key."""
-    lost: dict[int, float] = field(default_factory=dict)
+    lost: dict[int, float] = {}
     """The groups that were not written, each with the seconds until its turn to try again."""
     all_lost: bool = False
     """Nothing at all was written, and all may try again at once."""

@@ -113,12 +113,13 @@ class PostgresConnection(Connection):
         # A turn must span one round trip and the deciding, and is doubled each time that it proves
         # too short. One measured during a stall must not use up the time that is left.
         spent, longest = time.monotonic() - state.moment, max(terms.seconds_left / 4, 0)
-        turn = min((1.2 * spent + 0.001) * 2 ** min(max(terms.losses - 1, 0), 4), longest)
+        doublings = min(max(terms.losses.values(), default=1) - 1, 4)
+        turn = min((1.2 * spent + 0.001) * 2**doublings, longest)
         lead = min(loading, longest)
         given |= {
             # Rows are locked in one order, so that two commits cannot deadlock.
             "states": sorted(terms.changes.states, key=attrgetter("key")),
-            "turns": tuple(terms.turns),
+            "turns": terms.losses,
             "turn": turn * 1000,
             "lead": lead * 1000,
             "deadline": state.now + (spent + terms.seconds_left) * 1000,
@@ -201,7 +202,7 @@ class PostgresConnection(Connection):
 
 def _needed(given: Mapping[str, Any], usual: tuple[str, ...], every: Mapping[str, Any]) -> Any:
     """Either the usual parts of a statement or all of them: only two shapes are ever prepared."""
-    return usual if all(name in usual or name not in given for name in every) else tuple(every)
+    return usual if (given.keys() & every).issubset(usual) else tuple(every)
 
 
 def _committed(row: Any, head_start: float) -> Committed:

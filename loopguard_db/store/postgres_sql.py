@@ -10,7 +10,7 @@ Until the last turn is over, a commit without one loses too, and joins the end o
 only make races rare. The versions alone keep budgets exact.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -21,10 +21,9 @@ from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
 
 from ..core.changes import StateRow
 from . import commit, load
-from .sql import INT, TEXT, ZERO, Condition, Dialect, Query, Statement, Value, columns_of
+from .sql import INT, TEXT, ZERO, Condition, Dialect, Query, Statement, Value, as_json, columns_of
 from .tables import states, version
 
-_INTS = postgresql.ARRAY(INT)
 _NOW: Value = sa.literal_column("(date_part('epoch', clock_timestamp()) * 1000)", sa.Double)
 _EMPTY: Value = sa.literal_column("'[]'")
 _DEADLINE: Value = sa.bindparam("deadline", 0, sa.Double)
@@ -53,7 +52,7 @@ class PostgresDialect(Dialect):
         return sa.select(super().now(injected)).scalar_subquery()
 
     def rows(self, name: str, kind: type[Struct]) -> sa.CTE:
-        self.as_json.add(name)
+        self.encoders[name] = as_json
         table = sa.func.json_to_recordset(sa.bindparam(name, (), postgresql.JSON))
         typed = table.table_valued(*columns_of(kind))
         return sa.select(typed.render_derived(with_types=True)).cte(f"given_{name}")
@@ -61,7 +60,9 @@ class PostgresDialect(Dialect):
     def among(self, column: Value, values: str | Query) -> Condition:
         # Unlike a join, this leaves the planner no way to start from the table.
         if isinstance(values, str):
-            return column == sa.any_(sa.bindparam(values, (), _INTS))
+            self.encoders[values] = _as_array
+            values = sa.select(sa.cast(sa.bindparam(values, (), TEXT), postgresql.ARRAY(INT)))
+            return column == sa.any_(sa.cast(values.scalar_subquery(), postgresql.ARRAY(INT)))
         return column == sa.any_(sa.func.array(values.scalar_subquery()))
 
     def least(self, a: Value, b: Value) -> Value:
@@ -87,6 +88,11 @@ class PostgresDialect(Dialect):
         return self.added_cooldowns
 
 
+def _as_array(numbers: Iterable[int]) -> str:
+    # Given a list, asyncpg is slower, and first spends round trips on asking what its type is.
+    return f"{{{','.join(map(str, numbers))}}}"
+
+
 @cache
 def load_statement(reads: tuple[str, ...]) -> Statement:
     """One row: the clock, and a column of packed rows for each read."""
@@ -104,7 +110,7 @@ def commit_statement(writes: tuple[str, ...]) -> Statement:
 
     def build(sql: PostgresDialect) -> Query:
         given = sql.rows("states", StateRow)
-        sql.lost = lost = _lost(given)
+        sql.lost = lost = _lost(sql, given)
         booked = _book_turns(lost)
 
         # A row that another gateway adds at this very moment cannot be locked. The plain INSERT
@@ -131,13 +137,13 @@ def commit_statement(writes: tuple[str, ...]) -> Statement:
     return build
 
 
-def _lost(given: sa.CTE) -> sa.CTE:
+def _lost(sql: Dialect, given: sa.CTE) -> sa.CTE:
     """Locks the state rows, which the client has put in order, and gives those that lose."""
     c = states.c
     row = sa.select(c.version, c.booked_until_ms).where(c.key == given.c.key).with_for_update()
     locked = row.correlate(given).lateral("locked")
     unchanged = sa.func.coalesce(locked.c.version, ZERO) == given.c.read_version
-    my_turn = given.c.group == sa.any_(sa.bindparam("turns", (), _INTS))
+    my_turn = sql.among(given.c.group, "turns")
     no_queue = sa.func.coalesce(locked.c.booked_until_ms, ZERO) <= _NOW
     wins = sa.and_(unchanged, my_turn | no_queue, _NOW <= _DEADLINE)
     query = sa.select(given.c.group, given.c.key).select_from(given.outerjoin(locked, sa.true()))

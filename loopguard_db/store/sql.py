@@ -29,8 +29,8 @@ class Dialect(ABC):
     sqlalchemy: ClassVar[sa.Dialect]
 
     def __init__(self) -> None:
-        self.as_json: set[str] = set()
-        """The parameters that the statement takes as JSON."""
+        self.encoders: dict[str, Callable[[Any], str]] = {}
+        """For each parameter that is a list but is sent as text, how to write it."""
         self.as_values: str | None = None
         """The parameter, if any, whose rows it takes in a VALUES clause."""
 
@@ -89,13 +89,13 @@ class Compiled:
     """The name of each positional parameter."""
     values: dict[str, Any]
     """The values that the statement gave its parameters."""
-    as_json: set[str]
+    encoders: dict[str, Callable[[Any], str]]
     as_values: str | None
 
     def arguments(self, given: Mapping[str, Any]) -> list[Any]:
         values = {**self.values, **given}
-        for name in self.as_json:
-            values[name] = encode(values[name]).decode()
+        for name, encoder in self.encoders.items():
+            values[name] = encoder(values[name])
         return list(map(values.__getitem__, self.names))
 
 
@@ -109,10 +109,14 @@ def compile_now(statement: Statement, kind: type[Dialect], schema: str | None = 
     )
     assert isinstance(result, sa.sql.compiler.SQLCompiler)
     names = tuple(result.positiontup or ())
-    return Compiled(str(result), names, result.params, dialect.as_json, dialect.as_values)
+    return Compiled(str(result), names, result.params, dialect.encoders, dialect.as_values)
 
 
 compiled = cache(compile_now)
+
+
+def as_json(value: object) -> str:
+    return encode(value).decode()
 
 
 def columns_of(kind: type[Struct]) -> list[sa.ColumnClause[Any]]:

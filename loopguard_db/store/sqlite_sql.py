@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import chain, compress
+from itertools import chain, compress, repeat
+from operator import ne
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,7 +13,7 @@ from sqlalchemy.dialects import sqlite
 
 from ..core.changes import StateRow
 from . import commit
-from .sql import INT, TEXT, Compiled, Condition, Dialect, Query, Value, columns_of
+from .sql import INT, TEXT, Compiled, Condition, Dialect, Query, Value, as_json, columns_of
 from .tables import states
 
 _MOST_ROWS = 256
@@ -32,7 +33,7 @@ class SQLiteDialect(Dialect):
 
     def among(self, column: Value, values: str | Query) -> Condition:
         if isinstance(values, str):
-            self.as_json.add(values)
+            self.encoders[values] = as_json
             each = sa.func.json_each(sa.bindparam(values, None, TEXT)).table_valued("value")
             values = sa.select(each.c.value)
         return column.in_(values)
@@ -72,7 +73,7 @@ def bound(statement: Compiled, given: Mapping[str, Any]) -> Iterator[tuple[str, 
         count = min(1 << len(rows).bit_length() - 1, _MOST_ROWS)
         columns, rows = list(zip(*map(astuple, rows[:count]), strict=True)), rows[count:]
         # A column that no row has is a literal NULL, since sqlite3 is slow to bind None.
-        filled = tuple([c[0] is not None or c.count(None) < count for c in columns])
+        filled = tuple(map(ne, columns, repeat((None,) * count)))
         values = chain.from_iterable(zip(*compress(columns, filled), strict=True))
         yield (
             _with_rows(statement.sql, filled, count),

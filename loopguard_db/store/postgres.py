@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 
 import asyncpg
 import sqlalchemy as sa
-from asyncpg.prepared_stmt import PreparedStatement
 from msgspec.json import decode
 
 from .. import runtime
 from ..core.state import Questions, State
 from . import commit, load
 from .connection import Commit, Committed, Connection, ConnectionLost, Database, Row
+from .postgres_plans import DirectPlans, Plans, PooledPlans
 from .postgres_sql import (
     FLUSH,
     PostgresDialect,
@@ -33,17 +33,6 @@ CANCEL_SECONDS = 0.25
 FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 _RACES = (asyncpg.UniqueViolationError, asyncpg.SerializationError, asyncpg.DeadlockDetectedError)
 
-# Planning costs more than running, so plans are kept. One that was made while a table was small
-# must still suit it when it has grown, so the planner is left only the indexes.
-_PLANNING = (
-    "plan_cache_mode = force_generic_plan",
-    "enable_seqscan = off",
-    "enable_bitmapscan = off",
-    "enable_hashjoin = off",
-    "enable_mergejoin = off",
-    "jit = off",
-)
-
 
 class PostgresConnection(Connection):
     def __init__(
@@ -55,8 +44,7 @@ class PostgresConnection(Connection):
     ) -> None:
         self._server, self._loop, self._raw = server, loop, raw
         self._patience = patience
-        self._direct = False
-        self._prepared: dict[Statement, tuple[Compiled, PreparedStatement[Any]]] = {}
+        self._plans: Plans = PooledPlans(raw, server.schema)
 
     def revision(self) -> str | None:
         async def ask() -> str | None:
@@ -64,28 +52,19 @@ class PostgresConnection(Connection):
                 (row,) = await self._fetch_once(self._compiled(revision_statement), {})
             except asyncpg.UndefinedTableError:
                 return None
-            # A pooler greets us with a process id of its own making. Behind one, each statement
-            # may run on another server connection, so nothing may be left on any of them.
-            self._direct = row["pid"] == self._raw.get_server_pid()
+            # A pooler greets us with a process id of its own making.
+            if row["pid"] == self._raw.get_server_pid():
+                self._plans = DirectPlans(self._raw, self._server.schema)
             return row["revision"]  # type: ignore[no-any-return]
 
         return self._wait(ask(), max(10, self._patience))
 
     def prepare(self) -> None:
-        async def prepare() -> None:
-            await self._prepare(load_statement(load.USUAL_READS))
-            # The whole one too: preparing it at the first trip would overrun a turn.
-            for writes in (commit.USUAL_WRITES, tuple(commit.WRITES)):
-                await self._prepare(commit_statement(writes))
-            # Preparing leaves a transaction open until the next statement, so one must follow.
-            settings = (
-                (*_PLANNING, f"lock_timeout = {milliseconds(self._patience)}")
-                if self._direct
-                else ()
-            )
-            await self._raw.execute("".join(f"SET {setting};" for setting in settings) + "SELECT")
-
-        self._wait(prepare(), max(10, self._patience))
+        # The whole commit too: preparing it at the first trip would overrun a turn.
+        commits = map(commit_statement, (commit.USUAL_WRITES, tuple(commit.WRITES)))
+        statements = load_statement(load.USUAL_READS), *commits
+        preparing = self._plans.prepare(statements, milliseconds(self._patience))
+        self._wait(preparing, max(10, self._patience))
 
     def transact(self, questions: Questions, decide: Callable[[State], Commit]) -> Committed:
         return self._wait(self._transact(questions, decide))
@@ -126,7 +105,7 @@ class PostgresConnection(Connection):
         }
         writes = _needed(given, commit.USUAL_WRITES, commit.WRITES)
         try:
-            row = await self._fetch(commit_statement(writes), given)
+            row = await self._plans.fetch(commit_statement(writes), given)
         except _RACES:
             return Committed(all_lost=True)
         return _committed(row, head_start=turn + lead)
@@ -151,7 +130,7 @@ class PostgresConnection(Connection):
 
     def delete(self, statements: tuple[Statement, ...], **parameters: Any) -> list[int]:
         deleting = self._fetch_safely(delete_statement(statements), parameters)
-        return list(self._wait(deleting, LONGEST_QUERY))
+        return list(self._wait(deleting, LONGEST_QUERY).values())
 
     def interrupt(self) -> None:
         self._loop.interrupt()
@@ -174,23 +153,10 @@ class PostgresConnection(Connection):
     def _compiled(self, statement: Statement) -> Compiled:
         return compiled(statement, PostgresDialect, self._server.schema)
 
-    async def _prepare(self, statement: Statement) -> tuple[Compiled, "PreparedStatement[Any]"]:
-        built = self._compiled(statement)
-        # One with no name is sent again with each call, so it suits any server connection.
-        name = f"loopguard_{len(self._prepared)}" if self._direct else ""
-        prepared = await self._raw.prepare(built.sql, name=name)
-        self._prepared[statement] = built, prepared
-        return built, prepared
-
-    async def _fetch(self, statement: Statement, parameters: Mapping[str, Any]) -> Any:
-        """Run a statement that gives one row, in one round trip once it has been prepared."""
-        built, prepared = self._prepared.get(statement) or await self._prepare(statement)
-        return (await prepared.fetch(*built.arguments(parameters)))[0]
-
     async def _fetch_safely(self, statement: Statement, parameters: Mapping[str, Any]) -> Any:
-        """The same, for a statement that it does no harm to run twice."""
+        """Run a statement that gives one row, and that it does no harm to run twice."""
         try:
-            return await self._fetch(statement, parameters)
+            return await self._plans.fetch(statement, parameters)
         except FAILURES as error:
             if self._raw.is_closed() or isinstance(error, asyncpg.OperatorInterventionError):
                 raise self._server.unavailable(error, ConnectionLost) from error

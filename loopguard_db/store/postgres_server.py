@@ -13,9 +13,7 @@ from ..core.keys import digest
 from .connection import Connection, Database, migration_engine
 from .postgres import FAILURES, PostgresConnection, milliseconds
 from .postgres_address import PostgresAddress
-from .postgres_sql import (
-    PostgresDialect,
-)
+from .postgres_sql import qualified
 from .tables import cooldowns, counts, events, states
 
 if TYPE_CHECKING:
@@ -80,12 +78,10 @@ class PostgresServer(Database):
         return found
 
     def _missing_grants(self, connection: Connection) -> list[str]:
-        schema = self.schema
-        prefix = (
-            f"{PostgresDialect.sqlalchemy.identifier_preparer.quote(schema)}." if schema else ""
-        )
         needed = {
-            f"{right} on {table.name}": sa.func.has_table_privilege(prefix + table.name, right)
+            f"{right} on {table.name}": sa.func.has_table_privilege(
+                qualified(self.schema, table.name), right
+            )
             for table in (events, cooldowns, states, counts)
             for right in ("SELECT", "INSERT", "UPDATE", "DELETE")
             if (table, right) != (cooldowns, "DELETE")

@@ -88,6 +88,11 @@ class PostgresDialect(Dialect):
         return self.added_cooldowns
 
 
+def qualified(schema: str | None, name: str) -> str:
+    quote = PostgresDialect.sqlalchemy.identifier_preparer.quote
+    return f"{quote(schema)}.{name}" if schema else name
+
+
 def _as_array(numbers: Iterable[int]) -> str:
     # Given a list, asyncpg is slower, and first spends round trips on asking what its type is.
     return f"{{{','.join(map(str, numbers))}}}"

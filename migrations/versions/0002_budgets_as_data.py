@@ -60,6 +60,27 @@ DO $$ DECLARE g record; owned_by regrole; BEGIN
     END LOOP;
 END $$"""
 
+# Behind a pooler, a client cannot keep a statement prepared, and planning one of a check's takes
+# longer than running it. This prepares it on whichever server connection the call has reached, and
+# gives its one row. It has the caller's rights, so it can do nothing that the caller could not.
+RUN_PREPARED = "loopguard_run_prepared(statement_name text, body text, arguments text[])"
+CREATE_RUN_PREPARED = f"""
+CREATE FUNCTION {RUN_PREPARED} RETURNS json LANGUAGE plpgsql SECURITY INVOKER
+SET plan_cache_mode = force_generic_plan SET jit = off
+SET enable_seqscan = off SET enable_bitmapscan = off
+SET enable_hashjoin = off SET enable_mergejoin = off
+AS $$ DECLARE argument text; quoted text[]; answer record; BEGIN
+    IF NOT EXISTS (SELECT FROM pg_prepared_statements WHERE name = statement_name) THEN
+        EXECUTE 'PREPARE ' || quote_ident(statement_name) || ' AS ' || body;
+    END IF;
+    FOREACH argument IN ARRAY arguments LOOP
+        quoted := quoted || quote_nullable(argument);
+    END LOOP;
+    EXECUTE 'EXECUTE ' || quote_ident(statement_name) || '(' || array_to_string(quoted, ',') || ')'
+        INTO answer;
+    RETURN to_json(answer);
+END $$"""
+
 Step = Callable[[], object]
 
 
@@ -106,6 +127,8 @@ def downgrade() -> None:
                 raise CommandError("Going back to revision 0001 would lose data. Restore a backup.")
     for name in _views():
         op.execute(f"DROP VIEW {name}")
+    if not _sqlite():
+        op.execute(f"DROP FUNCTION {RUN_PREPARED}")
     for table in (COUNTS, STATES, COOLDOWNS, EVENTS):
         op.drop_table(table)
     context.script.get_revision(down_revision).module.upgrade()
@@ -153,6 +176,8 @@ def _add_tables_and_columns() -> None:
     if not _sqlite():
         op.execute(f"ALTER TABLE {STATES} SET (fillfactor = 50)")  # Its rows are rewritten often.
         op.execute(COPY_RIGHTS)
+        op.execute(CREATE_RUN_PREPARED)
+        op.execute(f"GRANT EXECUTE ON FUNCTION {RUN_PREPARED} TO PUBLIC")
 
 
 def _replace_views() -> None:

@@ -144,3 +144,27 @@ async def test_pgbouncer_in_transaction_mode_needs_no_setting(server):
             await guard.release((await guard.status(conversation="room"))[0].id)
             assert await guard.check(bot())
         assert {pooled.value("SHOW enable_seqscan") for _ in range(6)} == {"on"}
+
+
+async def test_behind_a_pooler_each_server_connection_plans_a_statement_once(postgres):
+    with pgbouncer(postgres.parts) as port:
+        pooled = Postgres(postgres.at(host="127.0.0.1", port=port))
+        async with LoopGuard(pooled.url) as guard:
+            await one_by_one(guard, [bot(conversation=n) for n in range(30)])
+        kept = "SELECT max(generic_plans), max(custom_plans) FROM pg_prepared_statements"
+        ((reused, planned_anew),) = pooled.sql(f"{kept} WHERE name LIKE 'loopguard%'")
+    assert (reused > 5, planned_anew) == (True, 0)
+
+
+@pytest.mark.parametrize("standard_strings", ["on", "off"])
+async def test_ids_stay_text_behind_a_pooler(postgres, standard_strings):
+    name = postgres.parts.database
+    postgres.sql(f"ALTER DATABASE {name} SET standard_conforming_strings = {standard_strings}")
+    ids = ["'); DROP TABLE loopguard_events; --", "\\'", '"$$%s\n', "NULL", "日本語"]
+    events = [bot(id_, conversation=id_, sender=id_) for id_ in ids]
+    with pgbouncer(postgres.parts) as port:
+        async with LoopGuard(postgres.at(host="127.0.0.1", port=port)) as guard:
+            verdicts = await one_by_one(guard, events * 2)
+    assert [verdict.duplicate for verdict in verdicts] == [False] * 5 + [True] * 5
+    stored = postgres.sql("SELECT sender, message_id FROM loopguard_event_log ORDER BY id")
+    assert stored == [(id_, id_) for id_ in ids]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ..replay import Replay
     from .lines import Parse
 
-_CHUNK = 2**16
+_CHUNK = 2**18
 _TYPED = click.core.ParameterSource.COMMANDLINE
 _CHANNELS = ["discord", "slack", "matrix", "googlechat", "feishu", "telegram"]
 _OWN_IDS = {
@@ -70,8 +70,6 @@ def check(
     language can keep this as a child process.
     """
     from ..blocking import BlockingLoopGuard
-    from ..integrations.openclaw import guard_openclaw
-    from ..replay import Replay
     from .lines import arrivals
     from .pipe import answer_all
 
@@ -79,6 +77,8 @@ def check(
         raise click.ClickException("Cannot write the answers: standard output is closed.")
     parse = _parser(channel, {name: value for name, value in ids.items() if value})
     if replay:
+        from ..replay import Replay
+
         if click.get_current_context().get_parameter_source("database") is _TYPED:
             raise click.UsageError(
                 "--replay judges a log on a scratch database, so it takes no --database. "
@@ -94,6 +94,8 @@ def check(
         _summarise(trial)
     else:
         if openclaw:
+            from ..integrations.openclaw import guard_openclaw
+
             hosted = guard_openclaw(openclaw)  # It follows the config while this name holds it.
             guard = hosted.guard
         else:
@@ -110,7 +112,6 @@ def _chunks(file: BufferedReader) -> Iterator[bytes]:
 
 
 def _parser(channel: str | None, ids: dict[str, Any]) -> "Parse":
-    from ..channels import Channel, Options
     from .lines import parse_event, payload_parser
 
     def flag(name: str) -> str:
@@ -120,6 +121,9 @@ def _parser(channel: str | None, ids: dict[str, Any]) -> "Parse":
         if ids:
             raise click.UsageError(f"{flag(next(iter(ids)))} needs --channel.")
         return parse_event
+
+    from ..channels import Channel, Options
+
     room_id = ids.pop("room_id", None) if channel == "matrix" else None
     adapter: Any = next(kind for kind in Channel.__subclasses__() if kind.name == channel)
     takes = inspect.signature(adapter).parameters

@@ -7,24 +7,27 @@ from collections.abc import Callable, Iterator
 from dataclasses import fields
 from io import IncrementalNewlineDecoder
 from itertools import chain
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
+from msgspec import Struct
 from pydantic import TypeAdapter, ValidationError
 from pydantic.alias_generators import to_camel
 from pydantic_core import from_json, to_json
 
-from ..channels import Channel, Fields
 from ..core.events import Event, describe_faults
 from ..errors import PayloadError
+
+if TYPE_CHECKING:
+    from ..channels import Channel
 
 MAX_LINE = 2**20
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_EVENT = TypeAdapter(Event)
+_EVENT = TypeAdapter(Event).validator
 _SNAKE_CASE = {to_camel(field.name): field.name for field in fields(Event)}
 
 
-class Line(NamedTuple):
+class Line(Struct, gc=False):
     """The events to check or, if it `charges`, the one event to charge with an amount."""
 
     events: list[Event]
@@ -89,7 +92,9 @@ def parse_event(line: str) -> Line:
         raise PayloadError(describe_faults(error)) from None
 
 
-def payload_parser(adapter: Channel, room_id: str | None) -> Parse:
+def payload_parser(adapter: "Channel", room_id: str | None) -> Parse:
+    from ..channels import Fields
+
     if room_id is None:
         return lambda line: Line(adapter.events(line))
     return lambda line: Line(

@@ -8,108 +8,119 @@ import json
 import os
 import queue
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import fields
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import click
+from msgspec import Struct
 
 from .. import runtime
-from ..core.events import Verdict
-from ..core.requests import Check
+from ..core.events import Event, Verdict
+from ..core.requests import Charge, Check
 from ..engine import Engine
 from ..engine.queue import MAX_BATCH
 from ..engine.waiters import ThreadWaiter
 from ..errors import ConfigError, PayloadError, StoreUnavailable
-from .lines import Line, Parse, refuse_unreadable
+from .lines import Parse, refuse_unreadable
 from .output import iso
 
-Reply = Callable[[], str]
-"""Waits for a line's answer, and gives it as JSON."""
-Submitted = tuple[int, Reply, ThreadWaiter | None]
-"""A line's number, its reply, and what that will wait for, if anything."""
 
-_BATCHES_AHEAD = 2
+class _Submitted(Struct, gc=False):
+    request: Check | Charge
+    waiter: ThreadWaiter
+
+
+_Started = _Submitted | str | PayloadError | list["_Started"]
+"""A line under way. It is text if the answer is known, and a list if it has several events."""
+
+_BATCHES_AHEAD = 1
 _VERDICT_FIELDS = [field.name for field in fields(Verdict)]
-_LINE_FAULTS = (PayloadError, StoreUnavailable)
 
 
 def answer_all(engine: Engine, parse: Parse, arrivals: Iterable[list[str]]) -> int:
     """Answer every line that is not blank, and give the number that got an error."""
     engine.connected(engine.connect(ThreadWaiter()).wait())
-    submitted: queue.Queue[list[Submitted] | None] = queue.Queue(_BATCHES_AHEAD)
+    started: queue.Queue[dict[int, _Started] | None] = queue.Queue(_BATCHES_AHEAD)
 
     def read() -> None:
         number = 0
         try:
             for lines in arrivals:
-                for start in range(0, len(lines), MAX_BATCH):
-                    some = enumerate(lines[start : start + MAX_BATCH], number + start + 1)
-                    submitted.put([_submit(engine, parse, n, ln) for n, ln in some if ln.strip()])
+                for first in range(0, len(lines), MAX_BATCH):
+                    some = enumerate(lines[first : first + MAX_BATCH], number + first + 1)
+                    started.put({n: _start(engine, parse, ln) for n, ln in some if ln.strip()})
                 number += len(lines)
         finally:
-            submitted.put(None)
+            started.put(None)
 
     reader = runtime.in_thread(read)
     try:
-        bad = sum(_answer(batch) for batch in iter(submitted.get, None))
+        bad = sum(_answer(engine, lines) for lines in iter(started.get, None))
     finally:
         engine.close()
     reader.result()
     return bad
 
 
-def _submit(engine: Engine, parse: Parse, number: int, text: str) -> Submitted:
+def _start(engine: Engine, parse: Parse, text: str) -> _Started:
     try:
         refuse_unreadable(text)
         line = parse(text.removeprefix("\ufeff"))  # Files joined end to end each bring their mark.
-        return number, *_start(engine, line)
-    except _LINE_FAULTS as error:
-        return number, partial(_raise, error), None
+        if line.charges:
+            return _start_charge(engine, line.events[0], line.amount)
+        if len(line.events) == 1:
+            return _start_check(engine, line.events[0])
+        return [_start_check(engine, event) for event in line.events] or json.dumps(None)
+    except PayloadError as error:
+        return error
 
 
-def _start(engine: Engine, line: Line) -> tuple[Reply, ThreadWaiter | None]:
-    if line.charges:
-        try:
-            charge = engine.screen_charge(line.events[0], line.amount)
-        except ConfigError as error:
-            raise PayloadError(f"charge {error}") from None
-        if charge is None:
-            return partial(json.dumps, {"charged": False}), None
-        waiter = engine.submit(charge, ThreadWaiter())
-        return lambda: json.dumps({"charged": engine.charged(waiter.wait())}), waiter
-    started = [_start_check(engine, engine.screen(event)) for event in line.events]
-    if len(started) == 1:
-        return started[0]
-    if not started:
-        return partial(json.dumps, None), None
-    return lambda: f"[{', '.join(reply() for reply, _ in started)}]", started[-1][1]
-
-
-def _start_check(engine: Engine, check: Verdict | Check) -> tuple[Reply, ThreadWaiter | None]:
+def _start_check(engine: Engine, event: Event) -> _Started:
+    check = engine.screen(event)
     if isinstance(check, Verdict):
-        return partial(_as_json, check), None
-    waiter = engine.submit(check, ThreadWaiter())
-    return lambda: _as_json(engine.verdict(check, waiter.wait())), waiter
+        return _as_json(check)
+    return _Submitted(check, engine.submit(check, ThreadWaiter()))
 
 
-def _raise(error: Exception) -> str:
-    raise error
+def _start_charge(engine: Engine, event: Event, amount: object) -> _Started:
+    try:
+        charge = engine.screen_charge(event, amount)
+    except ConfigError as error:
+        return PayloadError(f"charge {error}")
+    if charge is None:
+        return json.dumps({"charged": False})
+    return _Submitted(charge, engine.submit(charge, ThreadWaiter()))
 
 
-def _answer(batch: list[Submitted]) -> int:
+def _answer(engine: Engine, lines: dict[int, _Started]) -> int:
+    """Write the answers to these lines, which are by number, and give how many were errors."""
     bad = 0
     ready: list[str] = []
-    for number, reply, waiter in batch:
-        if ready and waiter and not waiter.done():
+    for number, line in lines.items():
+        last = line[-1] if isinstance(line, list) else line
+        if ready and isinstance(last, _Submitted) and not last.waiter.done():
             _write(ready)
         try:
-            ready.append(reply())
-        except _LINE_FAULTS as error:
+            ready.append(_finish(engine, line))
+        except (PayloadError, StoreUnavailable) as error:
             bad += 1
             ready.append(json.dumps({"line": number, "error": str(error)}))
     _write(ready)
     return bad
+
+
+def _finish(engine: Engine, line: _Started) -> str:
+    """Wait for a line's answer, and give it as JSON."""
+    if isinstance(line, _Submitted):
+        if isinstance(line.request, Check):
+            return _as_json(engine.verdict(line.request, line.waiter.wait()))
+        return json.dumps({"charged": engine.charged(line.waiter.wait())})
+    if isinstance(line, list):
+        return f"[{', '.join(_finish(engine, each) for each in line)}]"
+    if isinstance(line, PayloadError):
+        raise line
+    return line
 
 
 @lru_cache(maxsize=1024)

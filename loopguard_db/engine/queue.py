@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from ..core.requests import Charge, Check, Person, Request
 from .waiters import Pending
 
-MAX_BATCH = 256
+MAX_BATCH = 1024
 MAX_WAITING = 50_000
 MAX_PEOPLE = 10_000
-_MOST_PASSED_OVER = 8 * MAX_BATCH
+_MOST_PASSED_OVER = 2 * MAX_BATCH
 
 Subject = tuple[str | None, ...]
 """Something that requests share, and so must reach in order: a conversation or a ceiling."""

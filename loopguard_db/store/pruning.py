@@ -12,9 +12,9 @@ from .connection import Connection
 from .sql import INT, Condition, Dialect, Query, Statement, limited
 from .tables import cooldowns, counts, events, states
 
-STEP = 512
+STEP = 1500
 """Rows that a guard deletes at once. That is more than a batch adds, so it always catches up."""
-LARGE_STEP = 64 * STEP
+LARGE_STEP = 32_000
 """Rows that `prune` deletes at once. On SQLite, checks wait about a quarter of a second for it."""
 PAUSE_MS = 60_000
 

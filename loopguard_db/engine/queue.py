@@ -27,7 +27,9 @@ class Queue:
     batch that has room to spare.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, timeout: float) -> None:
+        # A batch must take a small part of the timeout, or under overload each would overrun it.
+        self._batch_size = min(max(int(512 * timeout), 64), MAX_BATCH)
         self.waiting: deque[Pending] = deque()
         self._people: OrderedDict[Subject, dict[str, Person]] = OrderedDict()
         self._people_count = 0
@@ -83,7 +85,8 @@ class Queue:
         blocked = set(self._turns)
         batch: list[Pending] = []
         passed_over: list[Pending] = []
-        while self.waiting and len(batch) < MAX_BATCH and len(passed_over) < _MOST_PASSED_OVER:
+        size = self._batch_size
+        while self.waiting and len(batch) < size and len(passed_over) < _MOST_PASSED_OVER:
             pending = self.waiting.popleft()
             if blocked and not blocked.isdisjoint(_subjects(pending.request)):
                 blocked.update(_subjects(pending.request))
@@ -91,7 +94,7 @@ class Queue:
             elif not pending.answered:
                 batch.append(pending)
         if with_people and self._people and not self.waiting:
-            for conversation in list(self._idle_people(blocked, MAX_BATCH - len(batch))):
+            for conversation in list(self._idle_people(blocked, size - len(batch))):
                 batch += self._pop_people(conversation)
         self.waiting.extendleft(reversed(passed_over))
         return batch

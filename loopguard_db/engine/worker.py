@@ -37,7 +37,7 @@ class Worker:
         self._settings = settings
         self._divert = divert
         self._lock = threading.Lock()
-        self._queue = Queue()
+        self._queue = Queue(settings.timeout)
         self._flying: list[Pending] = []
         self._flying_until = 0.0
         self._thread: threading.Thread | None = None

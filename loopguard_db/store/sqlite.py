@@ -22,6 +22,10 @@ from .write_lock import WriteLock
 
 ANALYZE_EVERY = 2.0
 
+CACHE_KIB = 8000
+_DELETING_CACHE_KIB = 48_000
+"""Old rows lie all over the index of pairs. A page that does not fit is written again and again."""
+
 
 class SQLiteConnection(Connection):
     """It opens the file when it is first used, and again after a fork has made it hang up."""
@@ -88,9 +92,11 @@ class SQLiteConnection(Connection):
     def delete(self, statements: tuple[Statement, ...], **parameters: Any) -> list[int]:
         deleted = []
         with self.transaction(write=True):
+            self._raw.execute(f"PRAGMA cache_size = -{_DELETING_CACHE_KIB}")
             for statement in statements:
                 self.run(statement, **parameters)
                 deleted.append(self._value("SELECT changes()"))
+            self._raw.execute(f"PRAGMA cache_size = -{CACHE_KIB}")
         return deleted
 
     def hang_up(self) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import sqlalchemy as sa
 
 from .connection import Connection, Database, migration_engine
-from .sqlite import SQLiteConnection
+from .sqlite import CACHE_KIB, SQLiteConnection
 from .write_lock import WriteLock
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ OLDEST_VERSION = (3, 35)
 _PRAGMAS = (
     "synchronous = FULL",
     "fullfsync = ON",  # A plain fsync does not flush on macOS.
+    f"cache_size = -{CACHE_KIB}",
     "temp_store = MEMORY",
     "wal_autocheckpoint = 2000",
     f"journal_size_limit = {10 * 2**20}",  # Shrinks a WAL that grew while a reader held it up.

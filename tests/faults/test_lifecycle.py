@@ -94,11 +94,12 @@ async def test_loops_in_several_threads_share_one_guard(guard):
     assert sorted(v.remaining for batch in batches for v in batch if v) == list(range(20))
 
 
-async def test_cancelled_callers_spend_nothing_and_harm_nobody(guard):
-    tasks = [asyncio.create_task(guard.check(bot(n))) for n in range(10)]
-    await asyncio.sleep(0)
-    for task in tasks[::2]:
-        task.cancel()
+async def test_cancelled_callers_spend_nothing_and_harm_nobody(guard, database):
+    async with database.locked():
+        tasks = [asyncio.create_task(guard.check(bot(n))) for n in range(10)]
+        await asyncio.sleep(0)
+        for task in tasks[::2]:
+            task.cancel()
     assert [v.remaining for v in await asyncio.gather(*tasks[1::2])] == [19, 18, 17, 16, 15]
 
 
@@ -120,7 +121,9 @@ async def test_close_answers_the_calls_in_flight_and_does_not_wait_for_later_one
 async def test_past_the_limit_on_waiting_checks_new_ones_fail_at_once(open_guard, database):
     guard = await open_guard(timeout=60)
     async with database.locked():
-        tasks = [asyncio.create_task(guard.check(bot())) for _ in range(MAX_WAITING + 1000)]
+        tasks = [
+            asyncio.create_task(guard.check(bot())) for _ in range(MAX_WAITING + 2 * MAX_BATCH)
+        ]
         with pytest.raises(StoreUnavailable, match="already waiting"):
             await tasks[-1]
         for task in tasks:
@@ -136,8 +139,8 @@ async def test_under_overload_callers_time_out_and_the_rest_are_served(open_guar
     checks = (guard.check(bot(conversation=n)) for n in range(40_000))
     outcomes = Counter(map(type, await asyncio.gather(*checks, return_exceptions=True)))
     assert set(outcomes) <= {Verdict, StoreUnavailable}
-    assert outcomes[Verdict] > MAX_BATCH
+    assert outcomes[Verdict] > 256
     # Only a batch that was committing as it timed out can be stored without being answered.
     unanswered = database.count("loopguard_events") - 1 - outcomes[Verdict]
-    assert 0 <= unanswered <= 10 * MAX_BATCH
+    assert 0 <= unanswered <= 2560
     assert await guard.check(bot())

@@ -1,7 +1,7 @@
 """What all adapters share: who wrote a message, which edits count, and building the event."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import ClassVar, TypedDict
@@ -9,7 +9,7 @@ from typing import ClassVar, TypedDict
 from pydantic import ValidationError
 
 from ..core.events import Event, describe_faults
-from ..core.senders import Author, Senders, matches_everyone
+from ..core.senders import Author, Senders, listed_as, matches_everyone
 from ..errors import ConfigError, PayloadError
 from .fields import Fields, Payload
 
@@ -146,21 +146,6 @@ class Channel(ABC):
 
 def author_of(*, ours: bool, bot: object) -> Author:
     return "self" if ours else "bot" if bot else "human"
-
-
-def listed_as(ids: Sequence[str | None], bots: Senders, humans: Senders) -> Author | None:
-    """What two lists say of a sender with these ids. A whole id outranks a pattern.
-
-    Where both lists match by pattern it is a person, since people are never refused.
-    """
-    for id_ in ids:
-        if humans.names(id_):
-            return "human"
-        if bots.names(id_):
-            return "bot"
-    if any(id_ in humans for id_ in ids):
-        return "human"
-    return "bot" if any(id_ in bots for id_ in ids) else None
 
 
 def _sender_ids(option: str, senders: Iterable[str | int]) -> frozenset[str]:

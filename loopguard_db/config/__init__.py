@@ -12,7 +12,7 @@ from ..core.policy import Policy
 from ..core.text import folded
 from ..errors import ConfigError
 from . import files
-from .layers import Layer, gather, room_name
+from .layers import Layer, gather, room_key
 from .settings import Setting
 
 __all__ = ["Config", "ConfigSource", "Setting"]
@@ -36,7 +36,7 @@ class _Account:
         layers: tuple[Layer, ...] = ()
         for room in (*aliases, conversation):
             if room is not None:
-                layers += self.rooms.get(room_name(self.channel, str(room)), ())
+                layers += self.rooms.get(room_key(self.channel, str(room)), ())
         return layers
 
 

@@ -48,7 +48,8 @@ class Layer:
             )
 
 
-def room_name(channel: str, room: str) -> str:
+def room_key(channel: str, room: str) -> str:
+    """A room's name as the layers are filed under it. Slack's ids have no letter case."""
     return room.lower() if channel == "slack" else room
 
 
@@ -125,7 +126,7 @@ def _read_room(channel: str, key: str, node: Node, path: str, owner: Layer) -> N
                     f"{setting.path} cannot be set for a room, since a ceiling covers all of a "
                     "bot's conversations. Move it to channels.defaults, a channel or an account.",
                 )
-        name = room_name(channel, key)
+        name = room_key(channel, key)
         for spelling in {name, _ROOM_PREFIX.sub("", name)}:
             owner.rooms.setdefault(spelling, Layer()).add(settings)
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Literal
 
-from .senders import Author, Senders
+from .senders import Author, Senders, listed_as
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,16 +74,10 @@ class Policy:
             object.__setattr__(self, "max_streak", implied)
 
     def author(self, author: Author, sender: str | None) -> Author:
-        """Who wrote a message, once `botSenders` and `humanSenders` have had their say.
-
-        A whole id outranks a pattern. In a tie the sender is a person, who is never refused.
-        """
+        """Who wrote a message, once `botSenders` and `humanSenders` have had their say."""
         if author == "self" or not (self.bot_senders or self.human_senders):
             return author
-        bots, humans = self._bots_and_humans
-        if sender in humans and (humans.names(sender) or not bots.names(sender)):
-            return "human"
-        return "bot" if sender in bots else author
+        return listed_as([sender], *self._bots_and_humans) or author
 
     def exempts(self, sender: str | None) -> bool:
         """Whether `exemptSenders` lists this sender."""

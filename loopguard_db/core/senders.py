@@ -1,6 +1,6 @@
 """Lists of sender ids, in which a `*` stands for any run of characters."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 Author = Literal["bot", "human", "self"]
@@ -21,6 +21,21 @@ class Senders:
     def names(self, sender: str | None) -> bool:
         """Whether the sender is listed by its whole id, which outranks another list's pattern."""
         return sender in self._ids
+
+
+def listed_as(ids: Sequence[str | None], bots: Senders, humans: Senders) -> Author | None:
+    """What two lists say of a sender with these ids. A whole id outranks a pattern.
+
+    Where both lists match by pattern it is a person, since people are never refused.
+    """
+    for id_ in ids:
+        if humans.names(id_):
+            return "human"
+        if bots.names(id_):
+            return "bot"
+    if any(id_ in humans for id_ in ids):
+        return "human"
+    return "bot" if any(id_ in bots for id_ in ids) else None
 
 
 def matches_everyone(entry: str) -> bool:

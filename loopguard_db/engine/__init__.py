@@ -73,9 +73,15 @@ class Engine:
             return check
         return self.verdict(check, self.submit(check, ThreadWaiter()).wait())
 
+    def policy(self, event: Event) -> Policy:
+        """The settings by which an event is judged."""
+        return self.live.config.policy(
+            event.channel, event.account, event.conversation, event.aliases
+        )
+
     def screen(self, event: Event) -> Verdict | Check:
         """Give the verdict if it needs no database, or else the request to submit."""
-        policy = self._policy(event)
+        policy = self.policy(event)
         verdict = rules.screen(event, policy)
         if verdict is None:
             sent = None if event.sent_at is None else to_ms(event.sent_at)
@@ -109,7 +115,7 @@ class Engine:
     def screen_charge(self, event: Event, amount: object) -> Charge | None:
         """Give the request to submit, or None if the event cannot have been admitted."""
         millionths = round(checked(Amount, amount=amount).amount * MILLION)
-        policy = self._policy(event)
+        policy = self.policy(event)
         verdict = rules.screen(event, policy)
         # The id finds the admitted event even if this copy does not say that it addressed us.
         if verdict is None or (verdict is verdicts.NOT_MENTIONED and event.message_id):
@@ -159,11 +165,6 @@ class Engine:
         if not isinstance(now, datetime) or now.utcoffset() is None:
             raise ConfigError("clock must return an aware datetime, such as datetime.now(UTC).")
         return to_ms(now)
-
-    def _policy(self, event: Event) -> Policy:
-        return self.live.config.policy(
-            event.channel, event.account, event.conversation, event.aliases
-        )
 
     def _hear(self, event: Event, policy: Policy) -> None:
         # An edit is not a person speaking now.

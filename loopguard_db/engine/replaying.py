@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import lru_cache
 from heapq import heappop, heappush
 from operator import attrgetter
+
+from msgspec import Struct
 
 from ..arguments import Where
 from ..config import Config
@@ -20,6 +21,7 @@ from ..store import traffic
 from ..store.connection import Connection
 from ..store.traffic import StoredEvent
 from .memory import MemoryDraft
+from .places import places
 
 USUAL_DELAY_MS = 300_000
 """State is kept long enough for an event that comes this late, and longer where one comes later."""
@@ -31,8 +33,7 @@ _RUN = "run:"
 """Starts the names of our own entries in a thread's state row, which measure whole streaks."""
 
 
-@dataclass(slots=True)
-class Replayed:
+class Replayed(Struct, gc=False):
     """What happened in one conversation, and what would have."""
 
     channel: str
@@ -54,10 +55,12 @@ def replay(
 
     `progress` is told how many events are done, and how many there are.
     """
+    # Only a ceiling spans conversations. Without one, each can be judged and then forgotten.
+    apart = not any(place.policy.ceiling for place in places(config))
     with connection.transaction():
         done, total = 0, traffic.count(connection, where)
-        judge = _Judge(config, traffic.delays(connection, where, USUAL_DELAY_MS))
-        for page in traffic.pages(connection, where):
+        judge = _Judge(config, traffic.delays(connection, where, USUAL_DELAY_MS), apart)
+        for page in traffic.pages(connection, where, by_conversation=apart):
             judge.judge_all(page)
             done += len(page)
             progress(done, total)
@@ -65,8 +68,7 @@ def replay(
     return sorted(reported, key=attrgetter("newest_id"), reverse=True)
 
 
-@dataclass(slots=True)
-class _Source:
+class _Source(Struct, gc=False):
     """What the events from one sender to one receiver in one thread have in common."""
 
     ids: Ids
@@ -90,9 +92,13 @@ _source_columns = attrgetter(
 class _Judge:
     """Takes the stored events in order, and keeps the totals of those that are reported."""
 
-    def __init__(self, config: Config, delays: dict[tuple[str, str, str], int]) -> None:
+    def __init__(
+        self, config: Config, delays: dict[tuple[str, str, str], int], by_conversation: bool
+    ) -> None:
         self.totals: dict[tuple[str, str, str], Replayed] = {}
         self._config, self._delays = config, delays
+        self._by_conversation = by_conversation
+        self._conversation: Replayed | None = None
         self._draft = MemoryDraft()
         self._source = lru_cache(maxsize=4096)(self._new_source)
         self._charges: list[tuple[int, int, Charge, EventRow]] = []
@@ -115,6 +121,8 @@ class _Judge:
 
     def _judge(self, row: StoredEvent) -> None:
         source = self._source(*_source_columns(row))
+        if self._by_conversation and source.total is not self._conversation:
+            self._conversation, self._draft = source.total, MemoryDraft()
         self._draft.retention_ms = source.delay_ms + self._reach_ms
         if row.spoke_ms is not None or row.thread_spoke_ms is not None:
             self._hear_stored_people(source, row)

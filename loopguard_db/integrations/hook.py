@@ -81,8 +81,7 @@ class Hook:
 
     def policy(self, event: Event) -> Policy:
         """The settings by which the guard will judge an event."""
-        config = self.guard.config
-        return config.policy(event.channel, event.account, event.conversation, event.aliases)
+        return self.guard.engine.policy(event)
 
     async def check(self, event: Reading) -> Verdict | None:
         if not isinstance(event, Event):

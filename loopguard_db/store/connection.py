@@ -4,7 +4,7 @@ Everything here blocks, and raises `StoreUnavailable` when the database fails.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -71,6 +71,10 @@ class Connection(ABC):
     @abstractmethod
     def query(self, statement: sa.ClauseElement) -> Sequence[Row]:
         """Within a transaction: run a statement that was built for this one call."""
+
+    @abstractmethod
+    def pages(self, query: sa.ClauseElement, size: int) -> Iterator[Sequence[Row]]:
+        """Within a transaction: like `query`, for more rows than fit in memory. One at a time."""
 
     @abstractmethod
     def delete(self, statements: tuple[Statement, ...], **parameters: Any) -> list[int]:

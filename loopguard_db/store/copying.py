@@ -1,6 +1,6 @@
 """Copies one database into another, of either kind."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import sqlalchemy as sa
 
@@ -36,7 +36,7 @@ def copy(source: Database, target: Database, progress: schema.Progress) -> dict[
             _refuse_data(target, into)  # A gateway may have written just before the lock.
         done = 0
         for table in TABLES:
-            for rows in _pages(reader, table):
+            for rows in reader.pages(sa.select(table).order_by(*table.primary_key), PAGE):
                 _insert(target, into, table, rows)
                 done += len(rows)
                 progress(done, sum(sizes.values()))
@@ -66,14 +66,6 @@ def _any_row(table: sa.Table) -> sa.Select[int]:
 
 def _size(reader: Connection, table: sa.Table) -> int:
     return int(reader.query(sa.select(sa.func.count().label("size")).select_from(table))[0]["size"])
-
-
-def _pages(reader: Connection, table: sa.Table) -> Iterator[Sequence[Row]]:
-    (key,) = table.primary_key
-    query = first = sa.select(table).order_by(key).limit(PAGE)
-    while rows := reader.query(query):
-        yield rows
-        query = first.where(key > rows[-1][key.name])
 
 
 def _insert(target: Database, into: sa.Connection, table: sa.Table, rows: Sequence[Row]) -> None:

@@ -128,6 +128,15 @@ class PostgresConnection(Connection):
         built = compile_now(lambda _: statement, PostgresDialect, self._server.schema)
         return self._wait(self._fetch_once(built, {}), LONGEST_QUERY)
 
+    def pages(self, query: sa.ClauseElement, size: int) -> Iterator[Sequence[Row]]:
+        # Spelled out, since asyncpg's own cursors would leave a named statement behind a pooler.
+        built = compile_now(lambda _: query, PostgresDialect, self._server.schema)
+        declare = f"DECLARE pages NO SCROLL CURSOR FOR {built.sql}"
+        self._wait(self._raw.fetch(declare, *built.arguments({})), LONGEST_QUERY)
+        while rows := self._wait(self._raw.fetch(f"FETCH {size} FROM pages"), LONGEST_QUERY):
+            yield rows
+        self._wait(self._raw.execute("CLOSE pages"), LONGEST_QUERY)
+
     def delete(self, statements: tuple[Statement, ...], **parameters: Any) -> list[int]:
         deleting = self._fetch_safely(delete_statement(statements), parameters)
         return list(self._wait(deleting, LONGEST_QUERY).values())

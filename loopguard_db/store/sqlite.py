@@ -89,6 +89,13 @@ class SQLiteConnection(Connection):
     def query(self, statement: sa.ClauseElement) -> Sequence[Row]:
         return self._execute(compile_now(lambda _: statement, SQLiteDialect), {})
 
+    def pages(self, query: sa.ClauseElement, size: int) -> Iterator[Sequence[Row]]:
+        self._raw.execute("PRAGMA temp_store = FILE")  # For sorting.
+        built = compile_now(lambda _: query, SQLiteDialect)
+        cursor = self._raw.execute(built.sql, built.arguments({}))
+        while rows := cursor.fetchmany(size):
+            yield rows
+
     def delete(self, statements: tuple[Statement, ...], **parameters: Any) -> list[int]:
         deleted = []
         with self.transaction(write=True):

@@ -1,20 +1,21 @@
 """Reads the stored events back in the order in which they were judged, for a replay."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import starmap
 
 import sqlalchemy as sa
+from msgspec import Struct
 
 from ..arguments import Where
 from .audit import matching_events
 from .connection import Connection
-from .sql import INT, Condition, Dialect, Query, limited
+from .sql import Condition
 from .tables import events
 
 PAGE = 2000
 
 
-class StoredEvent(NamedTuple):
+class StoredEvent(Struct, gc=False):
     """The columns that a replay needs. docs/schema.md describes them."""
 
     id: int
@@ -53,20 +54,19 @@ def delays(connection: Connection, where: Where, over_ms: int) -> dict[tuple[str
     return {(row["channel"], row["scope"], row["conversation"]): row["delay"] for row in rows}
 
 
-def pages(connection: Connection, where: Where) -> Iterator[list[StoredEvent]]:
-    """All the events that can bear on those which `where` names, oldest first."""
-    reported = sa.and_(sa.true(), *matching_events(where))
-    columns = {**events.c, "reported": reported.label("reported")}
+def pages(
+    connection: Connection, where: Where, *, by_conversation: bool
+) -> Iterator[list[StoredEvent]]:
+    """All the events that can bear on those which `where` names, oldest first.
 
-    def page(sql: Dialect) -> Query:
-        query = sa.select(*(columns[name] for name in StoredEvent._fields))
-        query = query.where(events.c.id > sa.bindparam("after", 0, INT), *_judged(where))
-        return limited(query.order_by(events.c.id), PAGE)
-
-    after = 0
-    while rows := connection.run(page, after=after):
-        yield list(map(StoredEvent._make, rows))
-        after = rows[-1]["id"]
+    That is over all conversations or, with `by_conversation`, in one after another.
+    """
+    c, reported = events.c, sa.and_(sa.true(), *matching_events(where))
+    columns = {**c, "reported": reported.label("reported")}
+    query = sa.select(*(columns[name] for name in StoredEvent.__struct_fields__))
+    order = (c.conversation, c.channel, c.scope) if by_conversation else ()
+    for rows in connection.pages(query.where(*_judged(where)).order_by(*order, c.id), PAGE):
+        yield list(starmap(StoredEvent, rows))
 
 
 def _judged(where: Where) -> list[Condition]:

@@ -4,6 +4,7 @@ import asyncio
 import csv
 import json
 import random
+import sys
 import tracemalloc
 from collections import Counter
 from datetime import timedelta
@@ -42,7 +43,7 @@ def limit(events, seconds):
     return {"maxEventsPerWindow": events, "windowSeconds": seconds}
 
 
-def random_config(rng):
+def random_config(rng, capped=True):
     ceiling = [limit(30, 400), {"maxCostPerWindow": 9.5, "windowSeconds": 300}]
     tight = limit(rng.randint(2, 5), rng.choice([20, 90])) | {"cooldownSeconds": 30}
     shared = {"maxStreak": 6, "streakGapSeconds": 100, "exemptSenders": ["monitor"]}
@@ -50,7 +51,7 @@ def random_config(rng):
         "channels": {
             "defaults": {"botLoopProtection": tight | shared | {"observeOnly": rng.random() < 0.5}},
             "discord": {
-                "botLoopProtection": {"ceiling": ceiling},
+                "botLoopProtection": {"ceiling": ceiling} if capped else {},
                 "accounts": {"Second": {"botLoopProtection": limit(7, 200)}},
             },
             "slack": {
@@ -95,14 +96,14 @@ async def random_traffic(rng, guard, clock):
     return stored
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("seed", "capped"), [(0, True), (1, True), (0, False)])
 async def test_unchanged_settings_change_nothing_whatever_the_filters(
-    seed, open_guard, clock, replay
+    seed, capped, open_guard, clock, replay
 ):
     rng = random.Random(seed)
-    config = random_config(rng)
+    config = random_config(rng, capped)
     stored = await random_traffic(rng, await open_guard(config), clock)
-    assert len({verdict.reason for _, _, verdict in stored}) == 6
+    assert len({verdict.reason for _, _, verdict in stored}) == (6 if capped else 5)
     middle = stored[len(stored) // 2][0]
     for options, wanted in [
         ([], lambda seen, event: True),
@@ -258,3 +259,22 @@ def test_memory_does_not_grow_with_the_number_of_events(sqlite, monkeypatch):
             tracemalloc.stop()
     assert row.would_admit == 12000
     assert min(used[-20:]) - min(used[10:30]) < 150_000
+
+
+def test_with_no_ceiling_only_one_conversation_is_remembered_at_a_time(sqlite):
+    sqlite.sql("""
+        WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 40000)
+        INSERT INTO loopguard_events (pair_key, seen_ms, written_ms, expires_ms, deliveries,
+            channel, scope, conversation, sender, receiver)
+        SELECT 0, i, i, 0, 1, 'irc', 'default', i % 20000, 'otter', 'heron' FROM n
+    """)
+    blocks = {}
+
+    def measure(done, total):
+        blocks[done] = sys.getallocatedblocks()
+
+    with schema.connect_as_operator(locate(sqlite.url)) as connection:
+        rows = replaying.replay(connection, Config.load({}), Where(), measure)
+    assert {(row.would_admit, row.longest_streak) for row in rows} == {(2, 2)}
+    # Each conversation leaves only its row of the report, which is about six objects.
+    assert (blocks[20_000] - blocks[10_000]) / 5000 < 10

@@ -66,9 +66,7 @@ class Plugin:
         return to_event(message, profile or self._profile)
 
     def _is_bot(self, event: Event) -> bool:
-        config = self._guard.config
-        policy = config.policy(event.channel, event.account, event.conversation, event.aliases)
-        return policy.author(event.author, event.sender) == "bot"
+        return self._guard.engine.policy(event).author(event.author, event.sender) == "bot"
 
 
 def _is_stranger(message: Any, runner: Any) -> bool:

@@ -33,6 +33,16 @@ async def test_a_timed_hold_ends_and_the_last_end_is_the_one_reported(guard, clo
     assert (during.reason, during.until, after.allowed) == ("held", at(90), True)
 
 
+async def test_of_holds_that_end_together_the_narrowest_counts_the_drop(guard):
+    for where in [{"conversation": "*"}, {"conversation": "*", "bot": "otter"}]:
+        await guard.hold("discord", **where)
+    await guard.hold("discord", "room")
+    await guard.check(bot())
+    await guard.check(bot(conversation="other"))
+    dropped = {(held.conversation, held.bot_a): held.dropped for held in await guard.status()}
+    assert dropped == {("room", None): 1, ("*", "otter"): 1, ("*", None): 0}
+
+
 async def test_releasing_a_hold_restarts_no_budget_and_keeps_both_notes(guard, clock):
     await together(guard, [bot()] * 15)
     held = await guard.hold("discord", "room", by="on-call", note="noisy")

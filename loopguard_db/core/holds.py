@@ -58,11 +58,11 @@ def hold_key(conversation: str, bot: str | None = None) -> int:
     return digest("hold", room, bot.lower() if bot and room == ALL else "")
 
 
-def hold_keys(ids: Ids, aliases: tuple[str, ...]) -> frozenset[int]:
-    """The keys of all the holds that could cover a message."""
-    return _wide_keys(ids.sender, ids.receiver).union(map(hold_key, (ids.conversation, *aliases)))
+def hold_keys(ids: Ids, aliases: tuple[str, ...]) -> tuple[int, ...]:
+    """The keys of all the holds that could cover a message, the narrowest first."""
+    return (*map(hold_key, (ids.conversation, *aliases)), *_wide_keys(ids.sender, ids.receiver))
 
 
 @lru_cache(maxsize=256)
-def _wide_keys(sender: str, receiver: str) -> frozenset[int]:
-    return frozenset(hold_key(ALL, bot) for bot in (None, sender, receiver))
+def _wide_keys(sender: str, receiver: str) -> tuple[int, ...]:
+    return hold_key(ALL, sender), hold_key(ALL, receiver), hold_key(ALL)

@@ -19,9 +19,9 @@ class Route(Struct, frozen=True):
     keys: Keys
     budgets: tuple[Budget, ...]
     """An exempt sender has none."""
-    states: frozenset[int]
+    states: tuple[int, ...]
     """The keys of the state rows that a check reads."""
-    holds: frozenset[int]
+    holds: tuple[int, ...]
     """The keys of the holds that could cover a message."""
 
 
@@ -31,6 +31,6 @@ def route_of(fields: tuple[Any, ...], kinds: tuple[str, ...]) -> Route:
     *names, aliases = fields
     ids = Ids._make([name or "" for name in names])
     keys = keys_of(ids)
-    budgets = tuple([KINDS[kind](ids, keys) for kind in kinds])
-    rows = [keys.conversation, keys.thread, keys.incident, *[budget.row for budget in budgets]]
-    return Route(ids, keys, budgets, frozenset(rows), hold_keys(ids, aliases))
+    budgets = tuple(KINDS[kind](ids, keys) for kind in kinds)
+    states = {keys.conversation, keys.thread, keys.incident, *(budget.row for budget in budgets)}
+    return Route(ids, keys, budgets, tuple(states), hold_keys(ids, aliases))

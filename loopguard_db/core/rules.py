@@ -35,13 +35,18 @@ def screen(event: Event, policy: Policy) -> Verdict | None:
         return verdicts.OWN_MESSAGE
     if policy.allow_bots is False:
         return verdicts.BOTS_NOT_ALLOWED
-    if policy.allow_bots == "mentions" and not (event.mentioned or event.direct):
+    if policy.allow_bots == "mentions" and not _addresses_us(event):
         return verdicts.NOT_MENTIONED
     if not policy.enabled:
         return verdicts.DISABLED
     if not (event.scope and event.conversation and event.sender and event.receiver):
         return verdicts.UNIDENTIFIED
     return None
+
+
+def _addresses_us(event: Event) -> int:
+    """1 or 0, as it is stored."""
+    return 1 if event.mentioned or event.direct else 0
 
 
 class Trip(NamedTuple):
@@ -73,8 +78,8 @@ def ask(requests: Sequence[Request]) -> Questions:
     for request in requests:
         if isinstance(request, Check):
             route = request.route
-            questions.states |= route.states
-            questions.holds |= route.holds
+            questions.states.update(route.states)
+            questions.holds.update(route.holds)
             if request.message:
                 questions.messages.add(request.message)
             for budget in route.budgets:
@@ -108,8 +113,7 @@ def apply(draft: Draft, request: Request) -> Outcome:
     draft.clock = clock = request.clock
     draft.now = draft.keep_until = draft.state.now if clock is None else clock
     if isinstance(request, (Check, Person, Charge)):
-        window = request.policy.longest_window_ms
-        draft.keep_until += window if window > draft.retention_ms else draft.retention_ms
+        draft.keep_until += max(draft.retention_ms, request.policy.longest_window_ms)
     if isinstance(request, Check):
         outcome = _check(draft, request)
         return _observed(outcome) if request.policy.observe_only else outcome
@@ -212,13 +216,13 @@ def _running(draft: Draft, check: Check) -> _Running | None:
 
 def _repeat(draft: Draft, check: Check, first: Message | EventRow) -> Verdict:
     """Platforms retry, and a streaming bot may mention us only in an edit. Both pass, uncounted."""
-    addressed = bool(check.event.mentioned or check.event.direct)
+    addressed = _addresses_us(check.event)
     wanted = not check.event.edit or (addressed and not first.addressed)
     timely = draft.now - first.seen_ms <= REDELIVERY_MS
     if not (wanted and timely and 0 < first.deliveries < MAX_DELIVERIES):
         return verdicts.REPEAT
     draft.edit(check.route.keys.conversation)
-    draft.update_event(first, deliveries=1, addressed=int(addressed))
+    draft.update_event(first, deliveries=1, addressed=addressed)
     reason = Reason.WITHIN_BUDGET if check.route.budgets else Reason.EXEMPT
     return Verdict(allowed=True, reason=reason, duplicate=True)
 
@@ -236,7 +240,7 @@ def _add_event(draft: Draft, check: Check) -> EventRow:
         written_ms=now if check.sent is None or check.sent > now else check.sent,
         expires_ms=draft.keep_until,
         deliveries=0,
-        addressed=1 if event.mentioned or event.direct else 0,
+        addressed=_addresses_us(event),
         channel=ids.channel,
         scope=ids.scope,
         conversation=ids.conversation,

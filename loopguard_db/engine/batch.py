@@ -45,7 +45,7 @@ class Batch:
                 pending.losses += 1
                 result.lost.append((pending, committed.lost[group]))
                 continue
-            if type(outcome) is Trip:
+            if isinstance(outcome, Trip):
                 outcome = outcome._replace(id=committed.cooldown_ids[outcome.key])
             result.stored.append((pending, outcome))
         return result

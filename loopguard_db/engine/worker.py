@@ -51,8 +51,7 @@ class Worker:
 
     def submit(self, request: Request, waiter: Waiter, seconds: float = 0) -> None:
         """Have `waiter` answered within the timeout, or within `seconds` if that is longer."""
-        timeout = self._settings.timeout
-        deadline = self._stopwatch.now() + (seconds if seconds > timeout else timeout)
+        deadline = self._stopwatch.now() + max(seconds, self._settings.timeout)
         pending = Pending(request, waiter, deadline)
         with self._lock:
             if len(self._queue.waiting) < MAX_WAITING:
@@ -161,7 +160,7 @@ class Worker:
         return min(deadline - self._stopwatch.now(), self._settings.timeout)
 
     def _connected(self, batch: list[Pending]) -> Connection:
-        opening = [(pending, None) for pending in batch if type(pending.request) is Connect]
+        opening = [(pending, None) for pending in batch if isinstance(pending.request, Connect)]
         if self._connector.connection is None:
             connection = self._connector.connect(patiently=bool(opening))
             # The time spent connecting must not make the watcher interrupt the new connection.

@@ -98,7 +98,7 @@ class PostgresConnection(Connection):
         given |= {
             # Rows are locked in one order, so that two commits cannot deadlock.
             "states": sorted(terms.changes.states, key=attrgetter("key")),
-            "turns": terms.losses,
+            "turns": list(terms.losses),
             "turn": turn * 1000,
             "lead": lead * 1000,
             "deadline": state.now + (spent + terms.seconds_left) * 1000,

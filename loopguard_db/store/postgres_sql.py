@@ -24,6 +24,7 @@ from . import commit, load
 from .sql import INT, TEXT, ZERO, Condition, Dialect, Query, Statement, Value, as_json, columns_of
 from .tables import states, version
 
+_INTS = postgresql.ARRAY(INT)
 _NOW: Value = sa.literal_column("(date_part('epoch', clock_timestamp()) * 1000)", sa.Double)
 _EMPTY: Value = sa.literal_column("'[]'")
 _DEADLINE: Value = sa.bindparam("deadline", 0, sa.Double)
@@ -61,8 +62,8 @@ class PostgresDialect(Dialect):
         # Unlike a join, this leaves the planner no way to start from the table.
         if isinstance(values, str):
             self.encoders[values] = _as_array
-            values = sa.select(sa.cast(sa.bindparam(values, (), TEXT), postgresql.ARRAY(INT)))
-            return column == sa.any_(sa.cast(values.scalar_subquery(), postgresql.ARRAY(INT)))
+            parsed_once = sa.select(sa.cast(sa.bindparam(values, (), TEXT), _INTS))
+            return column == sa.any_(sa.cast(parsed_once.scalar_subquery(), _INTS))
         return column == sa.any_(sa.func.array(values.scalar_subquery()))
 
     def least(self, a: Value, b: Value) -> Value:
@@ -73,10 +74,6 @@ class PostgresDialect(Dialect):
 
     def gather(self, value: Value) -> Value:
         return sa.func.coalesce(sa.func.array_to_json(sa.func.array_agg(value)), _EMPTY)
-
-    def packed(self, row: Value) -> Value:
-        rows = sa.func.string_agg(sa.cast(row, TEXT), sa.literal_column("','"), type_=TEXT)
-        return sa.literal_column("'['", TEXT) + rows + sa.literal_column("']'", TEXT)
 
     def won(self, rows: sa.CTE) -> Condition:
         assert self.lost is not None

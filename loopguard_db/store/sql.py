@@ -57,9 +57,10 @@ class Dialect(ABC):
     def gather(self, value: Value) -> Value:
         """An aggregate: a JSON array with the value of every row."""
 
-    @abstractmethod
     def packed(self, row: Value) -> Value:
-        """Like `gather`, for rows that are JSON already, but NULL if there are none."""
+        """Like `gather`, but it joins JSON as text, without parsing it. NULL if there is none."""
+        rows = sa.func.aggregate_strings(sa.cast(row, TEXT), ",")
+        return sa.literal_column("'['", TEXT) + rows + sa.literal_column("']'", TEXT)
 
     def won(self, rows: sa.CTE) -> Condition:
         """Whether a row's group is to be written, not having lost a race."""

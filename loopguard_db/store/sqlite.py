@@ -4,7 +4,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -53,13 +53,11 @@ class SQLiteConnection(Connection):
         with self.transaction(write=True):
             self._refresh_statistics()
             changes = decide(self._load(questions)).changes
+            given = commit.parameters(changes)
             if changes.states:
-                self.run(save_states, states=changes.states)
-            added: Sequence[Row] = ()
-            for name, write in commit.WRITES.items():
-                if rows := getattr(changes, name):
-                    added = self.run(write, **{name: rows}) or added
-        return Committed({row["key"]: row["id"] for row in added})
+                self.run(save_states, **given)
+            written = {n: self.run(w, **given) for n, w in commit.WRITES.items() if n in given}
+        return Committed({row["key"]: row["id"] for row in written.get("cooldowns", ())})
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[None]:
@@ -137,9 +135,9 @@ class SQLiteConnection(Connection):
                 Path(name).unlink()
         raise self._file.unavailable("the file has been replaced", ConnectionLost)
 
-    def _execute(self, statement: Compiled, parameters: dict[str, Any]) -> list[Any]:
-        rows, parameters["clock"] = [], self._clock
-        for sql, arguments in bound(statement, parameters):
+    def _execute(self, statement: Compiled, parameters: Mapping[str, Any]) -> list[Any]:
+        rows = []
+        for sql, arguments in bound(statement, {**parameters, "clock": self._clock}):
             rows += self._raw.execute(sql, arguments).fetchall()
         return rows
 

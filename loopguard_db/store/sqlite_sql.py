@@ -47,11 +47,6 @@ class SQLiteDialect(Dialect):
     def gather(self, value: Value) -> Value:
         return sa.func.json_group_array(value)
 
-    def packed(self, row: Value) -> Value:
-        # Joined as text, since json_group_array would have to parse each row again.
-        opening, closing = sa.literal_column("'['", TEXT), sa.literal_column("']'", TEXT)
-        return opening + sa.func.group_concat(row, type_=TEXT) + closing
-
 
 def save_states(sql: Dialect) -> sa.Insert:
     upsert = sqlite.insert(states).prefix_with("OR ROLLBACK")

@@ -53,6 +53,7 @@ DO $$ DECLARE g record; owned_by regrole; BEGIN
     SELECT relowner INTO owned_by FROM pg_class WHERE oid = '{EVENTS}'::regclass;
     EXECUTE 'ALTER TABLE {STATES} OWNER TO ' || owned_by;
     EXECUTE 'ALTER TABLE {COUNTS} OWNER TO ' || owned_by;
+    EXECUTE 'ALTER FUNCTION loopguard_run_prepared OWNER TO ' || owned_by;
     FOR g IN SELECT a.* FROM pg_class, aclexplode(relacl) AS a WHERE oid = '{EVENTS}'::regclass LOOP
         EXECUTE 'GRANT ' || g.privilege_type || ' ON {STATES}, {COUNTS} TO '
             || CASE g.grantee WHEN 0 THEN 'PUBLIC' ELSE CAST(g.grantee::regrole AS text) END
@@ -175,9 +176,9 @@ def _add_tables_and_columns() -> None:
         op.add_column(table, column)
     if not _sqlite():
         op.execute(f"ALTER TABLE {STATES} SET (fillfactor = 50)")  # Its rows are rewritten often.
-        op.execute(COPY_RIGHTS)
         op.execute(CREATE_RUN_PREPARED)
         op.execute(f"GRANT EXECUTE ON FUNCTION {RUN_PREPARED} TO PUBLIC")
+        op.execute(COPY_RIGHTS)
 
 
 def _replace_views() -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from decimal import Decimal
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -18,7 +19,17 @@ T = TypeVar("T")
 
 
 async def _in_thread(work: Callable[[], T]) -> T:
-    return await asyncio.wrap_future(runtime.in_thread(work))
+    # Not asyncio.wrap_future: under gevent, it takes the thread for the loop's and never wakes it.
+    loop, finished = asyncio.get_running_loop(), asyncio.Event()
+
+    def wake(_: object) -> None:
+        with suppress(RuntimeError):  # The loop is closed, so nobody waits any more.
+            loop.call_soon_threadsafe(finished.set)
+
+    running = runtime.in_thread(work)
+    running.add_done_callback(wake)
+    await finished.wait()
+    return running.result()
 
 
 def _awaited(

@@ -127,11 +127,11 @@ async def test_filters_narrow_every_report(guard, clock):
 async def test_checks_prune_as_they_go_but_never_what_a_window_needs(open_guard, clock, database):
     brief = await open_guard(retention=timedelta(minutes=5))
     patient = await open_guard(settings(windowSeconds=3600), retention=timedelta(0))
-    await together(brief, [bot(conversation=n) for n in range(2000)])
+    await together(brief, [bot(conversation=n) for n in range(5000)])
     await together(patient, [bot()] * 20)
     clock.advance(3599)
     await brief.check(bot(sender="mink"))
-    assert 1000 < database.count("loopguard_events") < 2000
+    assert 3000 < database.count("loopguard_events") < 5000
     await one_by_one(brief, [bot(sender="mink")] * 4)
     assert database.count("loopguard_events") == 25
     assert (await patient.check(bot())).tripped

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from loopguard_db.engine.queue import MAX_BATCH
 from tests.support.processes import run_script
 from tests.support.traffic import at, bot, paced, person, settings, together, trip, unattended
 
@@ -84,5 +85,6 @@ async def test_a_week_over_100_000_pairs_levels_off(open_guard, clock, database)
         gc.collect()
         rows.append(database.count("loopguard_events"))
         blocks.append(sys.getallocatedblocks())
-    assert all(daily <= count <= daily * 1.05 for count in rows)
+    # Pruning goes by the clock of a batch's first check, so it can be that far behind.
+    assert all(daily <= count <= daily + 2 * MAX_BATCH for count in rows), rows
     assert blocks[-1] - blocks[1] < daily / 3

@@ -13,12 +13,14 @@ NO_RETENTION = {"retention": timedelta(0)}
 
 def test_people_in_conversations_with_no_bot_store_nothing_and_leave_memory_flat(database):
     code = """
-        import gc
+        import gc, threading
         guard = BlockingLoopGuard(URL, timeout=30)
         for start in range(0, 60_000, 15_000):
             for n in range(start, start + 15_000):
                 guard.check(person(conversation=n, thread=n % 2 or None))
             guard.close()
+            while threading.active_count() > 1:  # The last to end still refers to a batch.
+                time.sleep(0.01)
             gc.collect()
             say(sys.getallocatedblocks())
     """

@@ -1,3 +1,4 @@
+import asyncio
 import gc
 import sys
 from datetime import UTC, datetime, timedelta
@@ -82,6 +83,9 @@ async def test_a_week_over_100_000_pairs_levels_off(open_guard, clock, database)
         assert all(
             await paced(guard, clock, ((n * DAY / daily, bot(n, conversation=n)) for n in numbers))
         )
+        # The guard's threads refer to their last batch for a while, so make that a small one.
+        await guard.check(bot(conversation="last"))
+        await asyncio.sleep(0.2)
         gc.collect()
         rows.append(database.count("loopguard_events"))
         blocks.append(sys.getallocatedblocks())

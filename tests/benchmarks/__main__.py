@@ -12,6 +12,7 @@ from .bench import Bench
 SECTIONS = {
     "peers": peers.compare,
     "loads": loads.vary,
+    "costs": loads.costs,
     "distance": loads.distance,
     "growth": loads.growth,
     "footprint": loads.footprint,

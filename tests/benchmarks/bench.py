@@ -18,6 +18,7 @@ from tests.support.servers import postgres_cluster
 from tests.support.traffic import together
 
 RUNS = 3
+RATIO_RUNS = 7
 KINDS = ("sqlite", "postgres")
 SNOWFLAKE = 1551597206241284097
 message_ids = count(SNOWFLAKE)
@@ -137,21 +138,22 @@ def ours_blocking(bench, kind, callers, work):
     return trial
 
 
-def interleave(trials):
-    """Run each trial in turn, RUNS times over. Prints the medians, and gives the rates."""
+def interleave(trials, times=RUNS):
+    """Run each trial in turn, so many times over. Prints the medians, and gives the runs."""
 
     def settled(trial):
         os.sync()  # So that no trial pays for the writes of the one before.
         return trial()
 
-    runs = [{name: settled(trial) for name, trial in trials.items()} for _ in range(RUNS)]
-    rates = {}
+    runs = [{name: settled(trial) for name, trial in trials.items()} for _ in range(times)]
     for name in trials:
         rate, p50, p99 = map(median, zip(*(run[name] for run in runs), strict=True))
         print(f"{name:<52}{rate:>9,.0f}/s  p50 {p50 * 1e3:6.2f} ms  p99 {p99 * 1e3:6.2f} ms")
-        rates[name] = rate
-    return rates
+    return runs
 
 
-def ratio(rates, name, base):
-    print(f"  {rates[name] / rates[base]:5.2f} = {name} / {base}", flush=True)
+def ratio(runs, name, base):
+    """Taken within each run, since the machine's speed drifts between them."""
+    each = [run[name].rate / run[base].rate for run in runs]
+    spread = f"{min(each):.2f} to {max(each):.2f}"
+    print(f"  {median(each):5.2f} ({spread}) = {name} / {base}", flush=True)

@@ -17,6 +17,7 @@ from tests.support.traffic import settings
 
 from .bench import (
     KINDS,
+    RATIO_RUNS,
     SNOWFLAKE,
     event,
     guard_trial,
@@ -79,8 +80,6 @@ def vary(bench):
         trial = partial(ours, bench, kind)
         trials = {
             "standard": trial(64, WORK),
-            "maxStreak off": trial(64, WORK, config=settings(maxStreak=False)),
-            "a ceiling": trial(64, WORK, config=CAPPED),
             "unattended": trial(64, WORK, config=settings(unattended=True)),
             "in threads": trial(64, WORK, make=lambda room: event(room, thread="1")),
             "one pair flooded": flooded(bench, kind),
@@ -92,15 +91,25 @@ def vary(bench):
             "1 thread": ours_blocking(bench, kind, 1, LONE),
         }
         if kind == "postgres":
-            trials["1 caller"] = trial(1, LONE)
             trials["through PgBouncer"] = pooled(bench, 64, WORK)
-            trials["through PgBouncer, 1 caller"] = pooled(bench, 1, LONE)
         print(kind)
-        rates = interleave(trials)
-        ratio(rates, "standard", "maxStreak off")
-        ratio(rates, "a ceiling", "maxStreak off")
-        if kind == "postgres":
-            ratio(rates, "through PgBouncer, 1 caller", "1 caller")
+        interleave(trials)
+
+
+def costs(bench):
+    """What streaks, a ceiling and a pooler each cost, in short trials that follow each other."""
+    for kind in KINDS:
+        trial = partial(ours, bench, kind, 64, rooms(12_000))
+        trials = {
+            f"{kind}, standard": trial(),
+            f"{kind}, maxStreak off": trial(config=settings(maxStreak=False)),
+            f"{kind}, a ceiling": trial(config=CAPPED),
+        }
+        runs, (standard, no_streaks, capped) = interleave(trials, 2 * RATIO_RUNS), trials
+        ratio(runs, standard, no_streaks)
+        ratio(runs, capped, no_streaks)
+    lone = {"through PgBouncer": pooled(bench, 1, LONE), "direct": ours(bench, "postgres", 1, LONE)}
+    ratio(interleave(lone, RATIO_RUNS), *lone)
 
 
 def distance(bench):
@@ -155,13 +164,13 @@ def growth(bench):
     for kind in KINDS:
         with bench.database(kind) as large:
             fill(large, 1_000_000, 10)
-            rates = interleave(
+            runs = interleave(
                 {
                     f"{kind}, 100,000 stored": partial(on_a_small_one, kind),
                     f"{kind}, 10,000,000 stored": partial(trial, large, shuffled(1_000_000)),
                 }
             )
-            ratio(rates, *reversed(rates))
+            ratio(runs, *reversed(runs[0]))
 
 
 def footprint(bench):

@@ -20,6 +20,7 @@ from tests.support.traffic import FIELDS
 
 from .bench import (
     KINDS,
+    RATIO_RUNS,
     Result,
     interleave,
     message_ids,
@@ -119,8 +120,8 @@ def compare(bench):
         trials[f"{kind}, 1 caller"] = ours(bench, kind, 1, FEW, spent=True)
         trials[f"{kind}, a file through check"] = file_through_check(bench, kind)
         trials[f"{kind}, a bare INSERT"] = bare_insert(bench, kind)
-    rates = interleave(trials)
+    runs = interleave(trials, RATIO_RUNS)
     for kind in KINDS:
-        ratio(rates, f"{kind}, 64 callers", "limits, Redis, 64 callers")
-        ratio(rates, f"{kind}, 1 caller", "limits, Redis, 1 caller")
-        ratio(rates, f"{kind}, a file through check", "limits, Redis, 64 callers")
+        ratio(runs, f"{kind}, 64 callers", "limits, Redis, 64 callers")
+        ratio(runs, f"{kind}, 1 caller", "limits, Redis, 1 caller")
+        ratio(runs, f"{kind}, a file through check", "limits, Redis, 64 callers")

@@ -1,6 +1,7 @@
 """Forks, other event loops, cancellation, overload, and ends with or without `close`."""
 
 import asyncio
+import gc
 from collections import Counter
 from textwrap import dedent
 
@@ -137,7 +138,11 @@ async def test_under_overload_callers_time_out_and_the_rest_are_served(open_guar
     guard = await open_guard(timeout=0.5)
     assert await guard.check(bot())
     checks = (guard.check(bot(conversation=n)) for n in range(40_000))
-    outcomes = Counter(map(type, await asyncio.gather(*checks, return_exceptions=True)))
+    gc.disable()  # Searching so many tasks would use up the timeout, and leave the guard no turn.
+    try:
+        outcomes = Counter(map(type, await asyncio.gather(*checks, return_exceptions=True)))
+    finally:
+        gc.enable()
     assert set(outcomes) <= {Verdict, StoreUnavailable}
     assert outcomes[Verdict] > 256
     # Only a batch that was committing as it timed out can be stored without being answered.

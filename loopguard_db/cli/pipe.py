@@ -19,7 +19,7 @@ from .. import runtime
 from ..core.events import Event, Verdict
 from ..core.requests import Charge, Check
 from ..engine import Engine
-from ..engine.queue import MAX_BATCH
+from ..engine.queue import batch_size
 from ..engine.waiters import ThreadWaiter
 from ..errors import ConfigError, PayloadError, StoreUnavailable
 from .lines import Parse, refuse_unreadable
@@ -44,11 +44,11 @@ def answer_all(engine: Engine, parse: Parse, arrivals: Iterable[list[str]]) -> i
     started: queue.Queue[dict[int, _Started] | None] = queue.Queue(_BATCHES_AHEAD)
 
     def read() -> None:
-        number = 0
+        number, size = 0, batch_size(engine.settings.timeout)
         try:
             for lines in arrivals:
-                for first in range(0, len(lines), MAX_BATCH):
-                    some = enumerate(lines[first : first + MAX_BATCH], number + first + 1)
+                for first in range(0, len(lines), size):
+                    some = enumerate(lines[first : first + size], number + first + 1)
                     started.put({n: _start(engine, parse, ln) for n, ln in some if ln.strip()})
                 number += len(lines)
         finally:

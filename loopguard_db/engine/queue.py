@@ -19,6 +19,11 @@ Subject = tuple[str | None, ...]
 """Something that requests share, and so must reach in order: a conversation or a ceiling."""
 
 
+def batch_size(timeout: float) -> int:
+    """A batch must take a small part of the timeout, or under overload each would overrun it."""
+    return min(max(int(512 * timeout), 64), MAX_BATCH)
+
+
 class Queue:
     """First in, first out, except that nobody waits behind a request that has lost a race.
 
@@ -28,8 +33,7 @@ class Queue:
     """
 
     def __init__(self, timeout: float) -> None:
-        # A batch must take a small part of the timeout, or under overload each would overrun it.
-        self._batch_size = min(max(int(512 * timeout), 64), MAX_BATCH)
+        self._batch_size = batch_size(timeout)
         self.waiting: deque[Pending] = deque()
         self._people: OrderedDict[Subject, dict[str, Person]] = OrderedDict()
         self._people_count = 0

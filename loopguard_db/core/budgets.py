@@ -220,9 +220,14 @@ class Streak(Budget):
         entry.feed = alone and steady
         entry.lone_sender, entry.lone_messages = None, 0
 
+    @staticmethod
+    def limit(policy: Policy, entry: Entry) -> int:
+        """How long this streak may grow, or 0 where streaks are off."""
+        return (policy.max_streak or 0) * (FEED_STREAKS if entry.feed else 1)
+
     def room(self, draft: Draft, policy: Policy, written: int) -> int | Spent:
         entry = self.entry(draft)
-        most = (policy.max_streak or 0) * (FEED_STREAKS if entry.feed else 1)
+        most = self.limit(policy, entry)
         if most > entry.count:
             return most - entry.count
         last = entry.cooldown

@@ -29,7 +29,15 @@ class Ids(NamedTuple):
 
     @classmethod
     def of(cls, event: Event) -> "Ids":
-        return cls._make(getattr(event, name) or "" for name in cls._fields)
+        ids = (
+            event.channel,
+            event.scope or "",
+            event.conversation or "",
+            event.thread or "",
+            event.sender or "",
+            event.receiver or "",
+        )
+        return tuple.__new__(cls, ids)  # Twice as fast as calling the class.
 
 
 class Keys(Struct, frozen=True, gc=False):

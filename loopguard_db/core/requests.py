@@ -7,7 +7,7 @@ from msgspec import Struct
 from .events import Event, Reason
 from .keys import Ids
 from .policy import Policy
-from .route import Route, route_fields, route_of
+from .route import Route, route_of
 from .state import MessageName
 
 _NOWHERE = Ids("", "", "")
@@ -32,8 +32,8 @@ def new_check(
     event: Event, policy: Policy, clock: int | None, sent: int | None, heard: float = 0.0
 ) -> Check:
     budgets = () if policy.exempts(event.sender) else policy.budgets
-    route = route_of(route_fields(event), budgets)
-    ids, id_ = route.ids, event.message_id
+    ids, id_ = Ids.of(event), event.message_id
+    route = route_of(ids, event.aliases, budgets)
     message = MessageName(route.keys.pair, ids.sender, id_) if id_ else None
     return Check(ids, clock, event, policy, route, message, sent, heard)
 

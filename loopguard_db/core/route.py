@@ -1,8 +1,6 @@
 """All that follows from who wrote to whom, and where. It is the same for each of their messages."""
 
 from functools import lru_cache
-from operator import attrgetter
-from typing import Any
 
 from msgspec import Struct
 
@@ -10,12 +8,8 @@ from .budgets import KINDS, Budget
 from .holds import hold_keys
 from .keys import Ids, Keys, keys_of
 
-route_fields = attrgetter(*Ids._fields, "aliases")
-"""Gives what an event's route depends on."""
-
 
 class Route(Struct, frozen=True):
-    ids: Ids
     keys: Keys
     budgets: tuple[Budget, ...]
     """An exempt sender has none."""
@@ -27,10 +21,8 @@ class Route(Struct, frozen=True):
 
 # The same few bots send most of the events, and a look-up costs a twentieth of working this out.
 @lru_cache(maxsize=2048)
-def route_of(fields: tuple[Any, ...], kinds: tuple[str, ...]) -> Route:
-    *names, aliases = fields
-    ids = Ids._make([name or "" for name in names])
+def route_of(ids: Ids, aliases: tuple[str, ...], kinds: tuple[str, ...]) -> Route:
     keys = keys_of(ids)
     budgets = tuple(KINDS[kind](ids, keys) for kind in kinds)
     states = {keys.conversation, keys.thread, keys.incident, *(budget.row for budget in budgets)}
-    return Route(ids, keys, budgets, tuple(states), hold_keys(ids, aliases))
+    return Route(keys, budgets, tuple(states), hold_keys(ids, aliases))

@@ -2,7 +2,7 @@
 
 from ..config import Config
 from ..core import forecast
-from ..core.budgets import FEED_STREAKS, Streak
+from ..core.budgets import Streak
 from ..core.holds import ALL
 from ..core.keys import Ids, keys_of
 from ..core.people import IN_CONVERSATION
@@ -50,7 +50,7 @@ def longest_streaks(connection: Connection, config: Config, now: int) -> list[Ru
                     thread=ids.thread or None,
                     receiver=ids.receiver,
                     length=entry.count,
-                    limit=(policy.max_streak or 0) * (FEED_STREAKS if entry.feed else 1) or None,
+                    limit=streak.limit(policy, entry) or None,
                     last_event=from_ms(entry.newest),
                 )
             )

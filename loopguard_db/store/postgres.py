@@ -54,7 +54,7 @@ class PostgresConnection(Connection):
                 return None
             # A pooler greets us with a process id of its own making.
             if row["pid"] == self._raw.get_server_pid():
-                self._plans = DirectPlans(self._raw, self._server.schema)
+                self._plans = DirectPlans(self._raw)
             return row["revision"]  # type: ignore[no-any-return]
 
         return self._wait(ask(), max(10, self._patience))
@@ -62,7 +62,7 @@ class PostgresConnection(Connection):
     def prepare(self) -> None:
         # The whole commit too: preparing it at the first trip would overrun a turn.
         commits = map(commit_statement, (commit.USUAL_WRITES, tuple(commit.WRITES)))
-        statements = load_statement(load.USUAL_READS), *commits
+        statements = list(map(self._compiled, (load_statement(load.USUAL_READS), *commits)))
         preparing = self._plans.prepare(statements, milliseconds(self._patience))
         self._wait(preparing, max(10, self._patience))
 
@@ -105,7 +105,7 @@ class PostgresConnection(Connection):
         }
         writes = _needed(given, commit.USUAL_WRITES, commit.WRITES)
         try:
-            row = await self._plans.fetch(commit_statement(writes), given)
+            row = await self._plans.fetch(self._compiled(commit_statement(writes)), given)
         except _RACES:
             return Committed(all_lost=True)
         return _committed(row, head_start=turn + lead)
@@ -165,7 +165,7 @@ class PostgresConnection(Connection):
     async def _fetch_safely(self, statement: Statement, parameters: Mapping[str, Any]) -> Any:
         """Run a statement that gives one row, and that it does no harm to run twice."""
         try:
-            return await self._plans.fetch(statement, parameters)
+            return await self._plans.fetch(self._compiled(statement), parameters)
         except FAILURES as error:
             if self._raw.is_closed() or isinstance(error, asyncpg.OperatorInterventionError):
                 raise self._server.unavailable(error, ConnectionLost) from error

@@ -15,8 +15,8 @@ from msgspec.json import decode
 
 from ..core.keys import digest
 from .connection import Row
-from .postgres_sql import PostgresDialect, qualified
-from .sql import Statement, compiled
+from .postgres_sql import qualified
+from .sql import Compiled
 
 # The function loopguard_run_prepared sets the same.
 _PLANNING = (
@@ -30,36 +30,32 @@ _PLANNING = (
 
 
 class Plans(ABC):
-    def __init__(self, raw: "asyncpg.Connection[Any]", schema: str | None) -> None:
-        self._raw, self._schema = raw, schema
-
     @abstractmethod
-    async def prepare(self, statements: Sequence[Statement], lock_timeout_ms: int) -> None:
+    async def prepare(self, statements: Sequence[Compiled], lock_timeout_ms: int) -> None:
         """Get ready to run these, so that no check pays for that."""
 
     @abstractmethod
-    async def fetch(self, statement: Statement, parameters: Mapping[str, Any]) -> Row:
+    async def fetch(self, statement: Compiled, parameters: Mapping[str, Any]) -> Row:
         """Run a statement that gives one row."""
 
 
 class DirectPlans(Plans):
     """For a server connection that is ours alone."""
 
-    def __init__(self, raw: "asyncpg.Connection[Any]", schema: str | None) -> None:
-        super().__init__(raw, schema)
+    def __init__(self, raw: "asyncpg.Connection[Any]") -> None:
+        self._raw = raw
         self._prepared: dict[str, PreparedStatement[Any]] = {}
 
-    async def prepare(self, statements: Sequence[Statement], lock_timeout_ms: int) -> None:
+    async def prepare(self, statements: Sequence[Compiled], lock_timeout_ms: int) -> None:
         for statement in statements:
-            await self._prepare(compiled(statement, PostgresDialect, self._schema).sql)
+            await self._prepare(statement.sql)
         # Preparing leaves a transaction open until the next statement, so this must come last.
         settings = (*_PLANNING, f"lock_timeout = {lock_timeout_ms}")
         await self._raw.execute("".join(f"SET {setting};" for setting in settings))
 
-    async def fetch(self, statement: Statement, parameters: Mapping[str, Any]) -> Row:
-        built = compiled(statement, PostgresDialect, self._schema)
-        prepared = self._prepared.get(built.sql) or await self._prepare(built.sql)
-        row: Row = (await prepared.fetch(*built.arguments(parameters)))[0]
+    async def fetch(self, statement: Compiled, parameters: Mapping[str, Any]) -> Row:
+        prepared = self._prepared.get(statement.sql) or await self._prepare(statement.sql)
+        row: Row = (await prepared.fetch(*statement.arguments(parameters)))[0]
         return row
 
     async def _prepare(self, sql: str) -> "PreparedStatement[Any]":
@@ -73,17 +69,19 @@ class PooledPlans(Plans):
     Nothing can be prepared or set ahead there, so a function of our schema does both when called.
     """
 
-    _call: "PreparedStatement[Any] | None" = None
+    def __init__(self, raw: "asyncpg.Connection[Any]", schema: str | None) -> None:
+        self._raw, self._schema = raw, schema
+        self._call: PreparedStatement[Any] | None = None
 
-    async def prepare(self, statements: Sequence[Statement], lock_timeout_ms: int) -> None:
+    async def prepare(self, statements: Sequence[Compiled], lock_timeout_ms: int) -> None:
         await self._prepare()
         await self._raw.execute("SELECT")  # Ends the transaction that preparing has left open.
 
-    async def fetch(self, statement: Statement, parameters: Mapping[str, Any]) -> Row:
-        built = compiled(statement, PostgresDialect, self._schema)
-        arguments = [None if value is None else str(value) for value in built.arguments(parameters)]
+    async def fetch(self, statement: Compiled, parameters: Mapping[str, Any]) -> Row:
+        values = statement.arguments(parameters)
+        arguments = [None if value is None else str(value) for value in values]
         call = self._call or await self._prepare()
-        row: Row = decode((await call.fetch(_name(built.sql), built.sql, arguments))[0][0])
+        row: Row = decode((await call.fetch(_name(statement.sql), statement.sql, arguments))[0][0])
         return row
 
     async def _prepare(self) -> "PreparedStatement[Any]":

@@ -10,9 +10,9 @@ import os
 import selectors
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
 
@@ -141,16 +141,15 @@ def register(resident: Resident, *, polled: bool) -> None:
             _poller = _poller or start_thread("config", _poll)
 
 
-@contextmanager
-def no_fork(file: OpenFile) -> Iterator[None]:
-    """Within this, mark `file` as in use. It will be asked to hang up before any later fork.
+def start_using(file: OpenFile, in_use: "threading.Lock") -> None:
+    """Take the lock that marks `file` as in use. It will be asked to hang up before any later fork.
 
     SQLite tracks its file locks in process memory, and a child inherits that record without the
     locks. Even a new connection there could corrupt the file, so none may be open at a fork.
     """
     with _lock:
         _open_files.add(file)
-        yield
+        in_use.acquire()
 
 
 def _poll() -> None:

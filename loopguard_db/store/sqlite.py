@@ -61,8 +61,7 @@ class SQLiteConnection(Connection):
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[None]:
-        with runtime.no_fork(self):
-            self._in_use.acquire()
+        runtime.start_using(self, self._in_use)
         try:
             if write:
                 self._lock.acquire(self._patience)

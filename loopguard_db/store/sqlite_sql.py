@@ -1,8 +1,8 @@
 """The SQL that is particular to SQLite, and how its statements take their parameters."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import chain, compress, repeat
+from itertools import chain, compress, cycle, repeat
 from operator import ne
 from typing import Any
 
@@ -35,7 +35,7 @@ class SQLiteDialect(Dialect):
         if isinstance(values, str):
             self.encoders[values] = as_json
             each = sa.func.json_each(sa.bindparam(values, None, TEXT)).table_valued("value")
-            values = sa.select(each.c.value)
+            return column == each.c.value  # IN would first copy them into a temporary index.
         return column.in_(values)
 
     def least(self, a: Value, b: Value) -> Value:
@@ -53,27 +53,36 @@ def save_states(sql: Dialect) -> sa.Insert:
     return commit.save_states(upsert, sql.rows("states", StateRow))
 
 
-def bound(statement: Compiled, given: Mapping[str, Any]) -> Iterator[tuple[str, list[Any]]]:
+def bound(statement: Compiled, given: Mapping[str, Any]) -> list[tuple[str, list[Any]]]:
     """The SQL and its arguments: once or, if it takes a list of rows, once for each part of that.
 
     Rows go into a VALUES clause, which SQLite reads several times faster than JSON.
     """
     arguments = statement.arguments(given)
     if statement.as_values is None:
-        yield statement.sql, arguments
-        return
-    at, rows = statement.names.index(statement.as_values), given[statement.as_values]
+        return [(statement.sql, arguments)]
+    at = statement.names.index(statement.as_values)
+    rows, parts = list(map(astuple, arguments[at])), []
     while rows:
         # In powers of two, so that each statement has few shapes and all stay prepared.
-        count = min(1 << len(rows).bit_length() - 1, _MOST_ROWS)
-        columns, rows = list(zip(*map(astuple, rows[:count]), strict=True)), rows[count:]
-        # A column that no row has is a literal NULL, since sqlite3 is slow to bind None.
-        filled = tuple(map(ne, columns, repeat((None,) * count)))
-        values = chain.from_iterable(zip(*compress(columns, filled), strict=True))
-        yield (
-            _with_rows(statement.sql, filled, count),
-            [*arguments[:at], *values, *arguments[at + 1 :]],
-        )
+        count = _MOST_ROWS if len(rows) > _MOST_ROWS else 1 << len(rows).bit_length() - 1
+        filled, values = _flattened(rows[:count])
+        sql = _with_rows(statement.sql, filled, count)
+        parts.append((sql, arguments[:at] + values + arguments[at + 1 :]))
+        del rows[:count]
+    return parts
+
+
+def _flattened(rows: list[tuple[Any, ...]]) -> tuple[tuple[bool, ...], list[Any]]:
+    """Which columns to bind, and their values, row by row.
+
+    A column that no row has becomes a literal NULL, since sqlite3 is slow to bind None.
+    """
+    values = chain.from_iterable(rows)
+    if None not in rows[0]:
+        return (True,) * len(rows[0]), list(values)
+    filled = tuple(map(ne, zip(*rows), repeat((None,) * len(rows))))
+    return filled, list(compress(values, cycle(filled)))
 
 
 @lru_cache(maxsize=512)

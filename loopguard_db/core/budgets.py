@@ -319,9 +319,9 @@ def _widen(spans: dict[int, Span], key: int, at: int, reach: int) -> None:
     span = spans.get(key)
     if span is None:
         spans[key] = Span(key, first_ms=at, last_ms=at, reach_ms=reach)
-    else:
+    elif at != span.first_ms or reach != span.reach_ms:
         span.first_ms, span.last_ms = min(span.first_ms, at), max(span.last_ms, at)
-        span.reach_ms = max(span.reach_ms, reach)
+        span.reach_ms, span.one_window = max(span.reach_ms, reach), 0
 
 
 def _tightest(limits: tuple[Limit | CostLimit, ...], used: list[int]) -> int | Spent:

@@ -84,10 +84,7 @@ class Draft:
         times = self._event_times.get((pair_key, round_))
         if times is None:
             stored = self.state.event_times.get(pair_key)
-            times = stored.times if stored else []
-            if stored and round_:
-                times = [at for at, its in zip(times, stored.rounds, strict=True) if its >= round_]
-            times = self._event_times[pair_key, round_] = sorted(times)
+            times = self._event_times[pair_key, round_] = stored.since(round_) if stored else []
         return times
 
     def add_event(self, row: EventRow, name: MessageName | None = None) -> None:

@@ -64,6 +64,8 @@ class Span(Struct, gc=False):
     first_ms: int
     last_ms: int
     reach_ms: int
+    one_window: int = 1
+    """1 if all who ask look at the same window, and otherwise 0."""
 
 
 class Window(Struct, frozen=True, gc=False):
@@ -126,11 +128,23 @@ class Stored(Answer):
 
 
 class EventTimes(Answer):
-    """When a pair's counted events were written, and the round of each."""
+    """When a pair's counted events were written, and the round of each.
+
+    Usually there is one window, and they are all of one round and no later than its end. Then only
+    their number matters, so they are given as `copies` of one event at that end.
+    """
 
     key: int
     times: list[int]
     rounds: list[int]
+    copies: int = 1
+
+    def since(self, round_: int) -> list[int]:
+        """The times from this round on, as a new sorted list."""
+        times = self.times
+        if round_:
+            times = [at for at, its in zip(times, self.rounds, strict=True) if its >= round_]
+        return sorted(times) * self.copies
 
 
 class CountTimes(Answer):

@@ -43,24 +43,39 @@ def _holds(sql: Dialect) -> Query:
 
 
 def _event_times(sql: Dialect) -> Query:
-    span, c = sql.rows("event_times", Span), events.c
-    found = sql.answer(EventTimes, span, times=sql.gather(c.written_ms), rounds=sql.gather(c.round))
-    near = _within(sql, span, c.written_ms)
-    return _for_each(sql, span, found, c.pair_key == span.c.key, near, c.round >= ZERO)
+    """A count where that says all, and otherwise a list, which costs twice as much a row."""
+    span, c = _spans(sql, "event_times"), events.c
+    near = c.pair_key == span.c.key, _within(span, c.written_ms), c.round >= ZERO
+
+    def answer(times: Value, rounds: Value, copies: Value) -> Value:
+        return sql.answer(EventTimes, span, times=times, rounds=rounds, copies=copies)
+
+    count, round_ = sa.func.count(), sa.func.coalesce(sa.func.max(c.round), ZERO)
+    alike = (sa.func.max(c.written_ms) <= span.c.last_ms) & (sa.func.min(c.round) == round_)
+    counted = answer(sql.array(span.c.last_ms), sql.array(round_), count)
+    listed = answer(sql.gather(c.written_ms), sql.gather(c.round), sa.literal_column("1"))
+
+    if_alike = _about(span, sa.case((alike | (count == ZERO), counted)), *near)
+    if_one_window = sa.case((span.c.one_window > ZERO, if_alike))
+    found = sa.func.coalesce(if_one_window, _about(span, listed, *near))
+    return sa.select(sql.packed(found)).select_from(span)
 
 
 def _count_times(sql: Dialect) -> Query:
-    span, c = sql.rows("count_times", Span), counts.c
+    span, c = _spans(sql, "count_times"), counts.c
     found = sql.answer(CountTimes, span, times=sql.gather(c.at_ms), events=sql.gather(c.events))
-    return _for_each(sql, span, found, c.key == span.c.key, _within(sql, span, c.at_ms))
+    return _for_each(sql, span, found, c.key == span.c.key, _within(span, c.at_ms))
 
 
-def _within(sql: Dialect, span: sa.CTE, time: Value) -> Condition:
-    now = sql.now("last_clock")
-    return sa.and_(
-        time > sql.least(span.c.first_ms, now) - span.c.reach_ms,
-        time < sql.least(span.c.last_ms, now) + span.c.reach_ms,
-    )
+def _spans(sql: Dialect, name: str) -> sa.CTE:
+    """These spans, with the clock in place of any later moment."""
+    c, now = sql.rows(name, Span).c, sql.now("last_clock")
+    moments = (sql.least(moment, now).label(moment.name) for moment in (c.first_ms, c.last_ms))
+    return sa.select(c.key, c.reach_ms, c.one_window, *moments).cte(f"{name}_spans")
+
+
+def _within(span: sa.CTE, time: Value) -> Condition:
+    return (time > span.c.first_ms - span.c.reach_ms) & (time < span.c.last_ms + span.c.reach_ms)
 
 
 def _totals(sql: Dialect) -> Query:
@@ -108,8 +123,11 @@ def _first_event(sql: Dialect, name: sa.CTE, where: Condition, *order: Value) ->
 
 def _for_each(sql: Dialect, question: sa.CTE, found: Value, *where: Condition) -> Query:
     """One answer for each question, which sums up the rows that match it."""
-    answer = sa.select(found).where(*where).correlate(question).scalar_subquery()
-    return sa.select(sql.packed(answer)).select_from(question)
+    return sa.select(sql.packed(_about(question, found, *where))).select_from(question)
+
+
+def _about(question: sa.CTE, found: Value, *where: Condition) -> Value:
+    return sa.select(found).where(*where).correlate(question).scalar_subquery()
 
 
 class Read(Struct):

@@ -32,10 +32,11 @@ class SQLiteDialect(Dialect):
         return values.columns(*columns).cte(name)
 
     def among(self, column: Value, values: str | Query) -> Condition:
+        # A join is quicker, but old statistics can make it read the whole list for each row.
         if isinstance(values, str):
             self.encoders[values] = as_json
             each = sa.func.json_each(sa.bindparam(values, None, TEXT)).table_valued("value")
-            return column == each.c.value  # IN would first copy them into a temporary index.
+            values = sa.select(each.c.value)
         return column.in_(values)
 
     def least(self, a: Value, b: Value) -> Value:
@@ -65,7 +66,7 @@ def bound(statement: Compiled, given: Mapping[str, Any]) -> list[tuple[str, list
     rows, parts = list(map(astuple, arguments[at])), []
     while rows:
         # In powers of two, so that each statement has few shapes and all stay prepared.
-        count = _MOST_ROWS if len(rows) > _MOST_ROWS else 1 << len(rows).bit_length() - 1
+        count = min(1 << len(rows).bit_length() - 1, _MOST_ROWS)
         filled, values = _flattened(rows[:count])
         sql = _with_rows(statement.sql, filled, count)
         parts.append((sql, arguments[:at] + values + arguments[at + 1 :]))
@@ -81,7 +82,7 @@ def _flattened(rows: list[tuple[Any, ...]]) -> tuple[tuple[bool, ...], list[Any]
     values = chain.from_iterable(rows)
     if None not in rows[0]:
         return (True,) * len(rows[0]), list(values)
-    filled = tuple(map(ne, zip(*rows), repeat((None,) * len(rows))))
+    filled = tuple(map(ne, zip(*rows, strict=True), repeat((None,) * len(rows))))
     return filled, list(compress(values, cycle(filled)))
 
 

@@ -134,6 +134,30 @@ async def test_late_and_timely_events_count_each_other(guard):
     assert [verdict.remaining for verdict in verdicts] == [16, 15]
 
 
+@pytest.mark.parametrize("check_all", [one_by_one, together])
+async def test_each_event_sees_only_its_own_window(guard, check_all):
+    await one_by_one(guard, [bot(sent_at=at(seconds)) for seconds in (-80, -50)])
+    verdicts = await check_all(guard, [bot(sent_at=at(-30)), bot()])
+    assert [verdict.remaining for verdict in verdicts] == [17, 17]
+
+
+@pytest.mark.parametrize("check_all", [one_by_one, together])
+async def test_accounts_that_share_a_budget_each_keep_their_window(open_guard, clock, check_all):
+    brief = {"botLoopProtection": {"windowSeconds": 10}}
+    guard = await open_guard({"channels": {"discord": {"accounts": {"brief": brief}}}})
+    await together(guard, [bot(scope="s")] * 5)
+    clock.advance(30)
+    verdicts = await check_all(guard, [bot(scope="s"), bot(scope="s", account="brief")])
+    assert [verdict.remaining for verdict in verdicts] == [14, 18]
+
+
+async def test_events_from_before_a_trip_do_not_count_beside_those_after_it(open_guard, clock):
+    guard = await open_guard(settings(cooldownSeconds=1))
+    await trip(guard)
+    clock.advance(1)
+    assert [verdict.remaining for verdict in await one_by_one(guard, [bot()] * 3)] == [19, 18, 17]
+
+
 @pytest.mark.parametrize(
     "sent_at",
     [at(-86400), at(86400), datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)],

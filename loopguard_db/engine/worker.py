@@ -48,6 +48,8 @@ class Worker:
         self._pruner = Pruner()
         self._people_wait_until = 0.0
         self._batch_seconds = 0.0
+        self._callers = 0
+        """How many requests were under way when the last batch was answered."""
 
     def submit(self, request: Request, waiter: Waiter, seconds: float = 0) -> None:
         """Have `waiter` answered within the timeout, or within `seconds` if that is longer."""
@@ -103,6 +105,7 @@ class Worker:
     def _next_batch(self) -> list[Pending]:
         """Wait for something to do. Gives nothing once the thread should end."""
         while True:
+            self._let_callers_return()
             with self._lock:
                 rest = self._people_wait_until - time.monotonic()
                 turn = self._queue.next_turn()
@@ -124,6 +127,17 @@ class Worker:
                 self._connector.disconnect()
             else:
                 self._work_bell.wait(pause)
+
+    def _let_callers_return(self) -> None:
+        """Give up the GIL for as long as that brings in more of those who were just answered.
+
+        Threads come back one at a time, and would otherwise split into small batches. Waiting for
+        longer than a batch takes would gain nothing.
+        """
+        seen, give_up = 0, time.monotonic() + self._batch_seconds
+        while seen < len(self._queue.waiting) < self._callers and time.monotonic() < give_up:
+            seen = len(self._queue.waiting)
+            time.sleep(0)
 
     def _run(self, batch: list[Pending]) -> None:
         if self._connector.connection is None and self._pointless(batch):
@@ -151,6 +165,7 @@ class Worker:
         started = time.monotonic()
         result = Batch(batch, self._settings.retention_ms, self._seconds_until).run(connection)
         self._batch_seconds = min(time.monotonic() - started, self._settings.timeout / 10)
+        self._callers = len(batch) + len(self._queue.waiting)
         deliver(self._claim(result.stored))
         if result.lost:
             with self._lock:

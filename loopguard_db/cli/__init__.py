@@ -3,6 +3,7 @@
 Each command imports the library when it runs, so that `--help` answers at once.
 """
 
+import atexit
 import gc
 
 import click
@@ -44,3 +45,4 @@ def main() -> None:
     """Stop chat bots from answering each other forever, and audit what was stopped."""
     # By default the collector would search each batch of `check` in flight, and find nothing.
     gc.set_threshold(50_000)
+    atexit.register(gc.freeze)  # Its last search, as Python exits, is a fifth of a short command.

@@ -13,8 +13,6 @@ from ..config import Config
 from ..core import people, rules, verdicts
 from ..core.changes import EventRow
 from ..core.events import Event, Verdict
-from ..core.keys import Ids, Keys
-from ..core.policy import Policy
 from ..core.requests import Charge, Check, Person, new_check
 from ..core.state import Entry
 from ..store import traffic
@@ -71,10 +69,7 @@ def replay(
 class _Source(Struct, gc=False):
     """What the events from one sender to one receiver in one thread have in common."""
 
-    ids: Ids
-    keys: Keys
     total: Replayed
-    policy: Policy
     check: Check
     """Given each event's times in turn, which is quicker than making a new one."""
     screened: Verdict | None
@@ -125,17 +120,17 @@ class _Judge:
             self._conversation, self._draft = source.total, MemoryDraft()
         self._draft.retention_ms = source.delay_ms + self._reach_ms
         if row.spoke_ms is not None or row.thread_spoke_ms is not None:
-            self._hear_stored_people(source, row)
+            self._hear_stored_people(source.check, row)
 
-        verdict, streak = source.screened, 0
+        check, verdict, streak = source.check, source.screened, 0
         if verdict is None:
-            verdict = self._check(source, row)
+            verdict = self._check(check, row)
             if verdict is not verdicts.EXEMPT:
-                streak = self._lengthen_streak(source, row.written_ms)
-        elif verdict is verdicts.HUMAN and source.policy.enabled:
-            person = Person(source.ids, row.seen_ms, source.policy, row.written_ms, 0)
+                streak = self._lengthen_streak(check, row.written_ms)
+        elif verdict is verdicts.HUMAN and check.policy.enabled:
+            person = Person(check.ids, row.seen_ms, check.policy, row.written_ms, 0)
             rules.apply(self._draft, person)
-            self._end_streaks(source)
+            self._end_streaks(check)
 
         if row.reported:
             total = source.total
@@ -147,45 +142,45 @@ class _Judge:
             if streak > total.longest_streak:
                 total.longest_streak = streak
 
-    def _check(self, source: _Source, row: StoredEvent) -> Verdict:
-        draft, ids, policy = self._draft, source.ids, source.policy
-        source.check.clock, source.check.sent = row.seen_ms, row.written_ms
-        outcome = rules.apply(draft, source.check)
+    def _check(self, check: Check, row: StoredEvent) -> Verdict:
+        draft, ids, policy = self._draft, check.ids, check.policy
+        check.clock, check.sent = row.seen_ms, row.written_ms
+        outcome = rules.apply(draft, check)
         verdict = outcome.verdict if isinstance(outcome, rules.Trip) else outcome
         assert isinstance(verdict, Verdict)
         if verdict.remaining is not None:  # It was counted.
-            draft.count_in_streak(ids, source.keys, row.written_ms)
+            draft.count_in_streak(ids, check.route.keys, row.written_ms)
         if row.cost and policy.ceiling:
             charge = Charge(ids, row.seen_ms, policy, None, int(row.cost))
             due = row.charged_after or row.id
             heappush(self._charges, (due, row.id, charge, draft.changes.events[-1]))
         return verdict
 
-    def _hear_stored_people(self, source: _Source, row: StoredEvent) -> None:
+    def _hear_stored_people(self, check: Check, row: StoredEvent) -> None:
         """People's messages are not stored, but the first event after one says when it was."""
         draft = self._draft
         draft.now, draft.keep_until = row.seen_ms, row.seen_ms + draft.retention_ms
         if row.spoke_ms is not None:
-            people.spoke_in_conversation(draft, source.ids, row.spoke_ms)
+            people.spoke_in_conversation(draft, check.ids, row.spoke_ms)
         if row.thread_spoke_ms is not None:
             # The rule counts the streak since then only if its events are kept for that long.
             draft.keep_until += max(0, row.seen_ms - row.thread_spoke_ms)
-            people.spoke_in_thread(draft, source.ids, row.thread_spoke_ms)
-            self._end_streaks(source)
+            people.spoke_in_thread(draft, check.ids, row.thread_spoke_ms)
+            self._end_streaks(check)
 
-    def _lengthen_streak(self, source: _Source, written: int) -> int:
+    def _lengthen_streak(self, check: Check, written: int) -> int:
         """The rule's own count stops at `maxStreak`, and is not kept where that is off."""
-        value, name = self._draft.values[source.keys.thread], _RUN + source.ids.receiver
+        value, name = self._draft.values[check.route.keys.thread], _RUN + check.ids.receiver
         run = value.get(name) or value.setdefault(name, Entry())
-        if run.newest is None or written - run.newest >= source.policy.streak_gap_seconds * 1000:
+        if run.newest is None or written - run.newest >= check.policy.streak_gap_seconds * 1000:
             run.count, run.newest = 0, written
         elif written > run.newest:
             run.newest = written
         run.count += 1
         return run.count
 
-    def _end_streaks(self, source: _Source) -> None:
-        value = self._draft.values.get(source.keys.thread, {})
+    def _end_streaks(self, check: Check) -> None:
+        value = self._draft.values.get(check.route.keys.thread, {})
         for name in [name for name in value if name.startswith(_RUN)]:
             del value[name]
 
@@ -220,5 +215,4 @@ class _Judge:
         delay = self._delays.get(place, USUAL_DELAY_MS)
         total = self.totals.setdefault(place, Replayed(*place))
         check = new_check(event, policy, clock=None, sent=None)
-        screened = rules.screen(event, policy)
-        return _Source(check.ids, check.route.keys, total, policy, check, screened, delay)
+        return _Source(total, check, rules.screen(event, policy), delay)

@@ -84,6 +84,10 @@ def vary(bench):
             "in threads": trial(64, WORK, make=lambda room: event(room, thread="1")),
             "one pair flooded": flooded(bench, kind),
             "budget 10,000, filled": trial(64, rooms(20_000, talking=2, each=10_000), config=roomy),
+            "budget 500, filled by 64 pairs": trial(
+                64, rooms(32_000, talking=64, each=500), config=settings(maxEventsPerWindow=500)
+            ),
+            "each event in a new conversation": trial(64, rooms(24_000, talking=24_000, each=1)),
             "random message ids": trial(64, WORK, make=lambda room: event(room, uuid4().hex)),
             "sent_at out of order": trial(64, WORK, make=out_of_order),
             "one row pruned for each event": while_pruning(bench, kind),

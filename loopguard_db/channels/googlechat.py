@@ -107,11 +107,11 @@ class GoogleChat(Channel):
 
 
 def _unwrap(wrapper: Fields) -> Fields:
-    """A push carries base64; a pull client has already decoded that."""
+    """A push carries base64, in either alphabet. A pull client has already decoded that."""
     data = wrapper.get("data")
     if isinstance(data, str):
         try:
-            data = b64decode(data, altchars="-_")
+            data = b64decode(data.replace("-", "+").replace("_", "/"))
         except ValueError:
             wrapper.fault("data", "base64")
     return Fields.parse(data, f"{wrapper.path}.data", wrapper.strict)

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 from decimal import Decimal
-from functools import partial, wraps
+from functools import wraps
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
-from . import runtime
 from .base import BaseGuard
 from .config import ConfigSource
 from .core.events import Event, Verdict
@@ -20,7 +19,7 @@ def _blocking(
     method: Callable[Concatenate[Operations, P], T],
 ) -> Callable[Concatenate["BlockingLoopGuard", P], T]:
     def call(self: "BlockingLoopGuard", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return runtime.outside_loop(partial(method, Operations(self.engine), *args, **kwargs))
+        return method(Operations(self.engine), *args, **kwargs)
 
     wraps(method)(call)
     return call

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 from weakref import WeakSet
 
 T = TypeVar("T")
@@ -46,16 +46,31 @@ def in_thread(work: Callable[[], T]) -> Future[T]:
     return future
 
 
-def outside_loop(work: Callable[[], T]) -> T:
-    """Do blocking work that may run a `Loop`, even if called from within the host's own loop."""
-    return work() if asyncio._get_running_loop() is None else in_thread(work).result()
+class _Running(NamedTuple):
+    """The event loop that a thread is running, and the task that it is in. Either may be None."""
+
+    loop: asyncio.AbstractEventLoop | None = None
+    task: asyncio.Task[Any] | None = None
+
+
+def _switch_to(new: _Running) -> _Running:
+    """Tell asyncio what this thread runs from now on, and give what it ran before."""
+    loop = asyncio._get_running_loop()
+    task = asyncio.current_task(loop) if loop else None
+    if loop and task:
+        asyncio._leave_task(loop, task)
+    asyncio._set_running_loop(new.loop)
+    if new.loop and new.task:
+        asyncio._enter_task(new.loop, new.task)
+    return _Running(loop, task)
 
 
 class Loop:
     """A private event loop, through which blocking code calls an asyncio driver.
 
-    Under gevent and eventlet all threads are really one, and asyncio allows a thread one running
-    loop. So whenever this one waits, it hands that title back to whichever loop had it.
+    asyncio allows a thread one running loop and one running task. But `copy` reads through one of
+    these from within another, and under gevent and eventlet all threads are really one. So this
+    sets aside whatever was running, and puts it back whenever it waits.
     """
 
     def __init__(self) -> None:
@@ -63,17 +78,16 @@ class Loop:
         self._select = selector.select
         selector.select = self._wait  # type: ignore[method-assign]
         self._loop = asyncio.SelectorEventLoop(selector)
-        self._other: asyncio.AbstractEventLoop | None = None
+        self._other = _Running()
         self._task: asyncio.Task[Any] | None = None
 
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        self._other = asyncio._get_running_loop()
-        asyncio._set_running_loop(None)
+        self._other = _switch_to(_Running())
         try:
             self._task = task = self._loop.create_task(coroutine)
             return self._loop.run_until_complete(task)
         finally:
-            asyncio._set_running_loop(self._other)
+            _switch_to(self._other)
 
     def interrupt(self) -> None:
         """From any thread: have the `run` that is under way raise `CancelledError`."""
@@ -87,12 +101,11 @@ class Loop:
         self._loop.close()
 
     def _wait(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        asyncio._set_running_loop(self._other)
+        ours = _switch_to(self._other)
         try:
             return self._select(timeout)
         finally:
-            self._other = asyncio._get_running_loop()
-            asyncio._set_running_loop(self._loop)
+            self._other = _switch_to(ours)
 
 
 async def _cancel_other_tasks() -> None:

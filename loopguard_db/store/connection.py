@@ -5,7 +5,7 @@ Everything here blocks, and raises `StoreUnavailable` when the database fails.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import sqlalchemy as sa
@@ -117,6 +117,10 @@ class Database(ABC):
     @abstractmethod
     def connect(self, allowance: float, patience: float) -> Connection:
         """Connect within `allowance` seconds. Later calls wait `patience` seconds for a lock."""
+
+    def locked(self, timeout: float) -> AbstractContextManager[None]:
+        """Any lock that `migrating` needs and that takes a blocking wait, which no task may do."""
+        return nullcontext()
 
     @abstractmethod
     def migrating(self, timeout: float) -> AbstractAsyncContextManager["AsyncConnection"]:

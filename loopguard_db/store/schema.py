@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -90,15 +90,12 @@ def run_locked(database: Database, migrate: Callable[[sa.Connection], None]) -> 
         async with database.migrating(LOCK_TIMEOUT) as connection:
             await connection.run_sync(checked)
 
-    loop = runtime.Loop()
-    try:
+    with database.locked(LOCK_TIMEOUT), closing(runtime.Loop()) as loop:
         loop.run(run())
-    finally:
-        loop.close()
 
 
 def upgrade(database: Database, progress: Progress | None = None, to: str = "head") -> None:
-    """Bring the schema up to date. It blocks, and needs a thread with no event loop running."""
+    """Bring the schema up to date. It blocks."""
     with runtime.migration_lock:
         run_locked(database, lambda connection: upgrade_within(connection, progress, to))
 

@@ -2,8 +2,8 @@
 
 import os
 import sqlite3
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -44,15 +44,22 @@ class SQLiteFile(Database):
     def connect(self, allowance: float, patience: float) -> Connection:
         return SQLiteConnection(self, self.path, partial(self.open, "rw", patience), patience)
 
+    @contextmanager
+    def locked(self, timeout: float) -> Iterator[None]:
+        if not self.path.parent.is_dir():
+            raise self.unavailable("its folder does not exist")
+        with closing(WriteLock(self.path)) as lock:
+            try:
+                lock.acquire(timeout)
+            except OSError as error:
+                raise self.unavailable(error) from error
+            yield
+
     @asynccontextmanager
     async def migrating(self, timeout: float) -> AsyncIterator["AsyncConnection"]:
         import aiosqlite
 
-        if not self.path.parent.is_dir():
-            raise self.unavailable("its folder does not exist")
-        lock = WriteLock(self.path)
         try:
-            lock.acquire(timeout)
             # Opened here, since aiosqlite's thread outlives its loop when opening fails there.
             raw = self.open("rwc", timeout)
             engine = migration_engine(
@@ -63,8 +70,6 @@ class SQLiteFile(Database):
                 yield connection
         except (sa.exc.DBAPIError, sqlite3.Error, OSError) as error:
             raise self.unavailable(getattr(error, "orig", error)) from error
-        finally:
-            lock.close()
 
     def warnings(self, connection: Connection) -> list[str]:
         found = []

@@ -111,11 +111,21 @@ def test_a_guard_that_is_dropped_unclosed_disconnects(database, on_error):
     eventually(lambda: connections(database) == 0 and set(threading.enumerate()) <= before)
 
 
-@pytest.mark.parametrize(
+patches = pytest.mark.parametrize(
     "patch",
     ["import gevent.monkey; gevent.monkey.patch_all()", "import eventlet; eventlet.monkey_patch()"],
     ids=["gevent", "eventlet"],
 )
+
+
+def run_patched(patch, code, url):
+    *_, program, url = script(code, url)
+    done = run([sys.executable, "-W", "ignore", "-c", f"{patch}\n{program}", url])
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+@patches
 def test_guards_work_where_threads_are_patched(blank, patch):
     code = """
         from concurrent.futures import ThreadPoolExecutor
@@ -129,10 +139,39 @@ def test_guards_work_where_threads_are_patched(blank, patch):
                 return (await guard.check(bot())).reason
         say([admitted(verdicts), len(guards[0].status()), asyncio.run(also_async())])
     """
-    *_, program, url = script(code, blank.url)
-    done = run([sys.executable, "-W", "ignore", "-c", f"{patch}\n{program}", url])
-    assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout) == [20, 1, "pair_budget"]
+    assert run_patched(patch, code, blank.url) == [20, 1, "pair_budget"]
+
+
+@patches
+def test_a_blocking_guard_works_within_a_task_where_threads_are_patched(blank, patch):
+    code = """
+        async def host():
+            task = asyncio.current_task()
+            with BlockingLoopGuard(URL, migrate=True, timeout=20) as guard:
+                say([guard.check(bot()).remaining, guard.status(), asyncio.current_task() is task])
+        asyncio.run(host())
+    """
+    assert run_patched(patch, code, blank.url) == [19, [], True]
+
+
+@patches
+def test_a_host_s_tasks_go_on_while_a_guard_waits_to_migrate_and_threads_are_patched(
+    tmp_path, patch
+):
+    code = """
+        from pathlib import Path
+        from loopguard_db.store.write_lock import WriteLock
+        async def host():
+            another_process = WriteLock(Path(URL))
+            another_process.acquire(1)
+            checking = asyncio.create_task(LoopGuard(URL, timeout=20).check(bot()))
+            for _ in range(100):
+                await asyncio.sleep(0.02)
+            another_process.close()
+            say((await checking).remaining)
+        asyncio.run(host())
+    """
+    assert run_patched(patch, code, tmp_path / "new.db") == 19
 
 
 @contextmanager

@@ -71,15 +71,15 @@ def test_the_tests_of_a_guarded_bot_pass(tmp_path):
 
 @pytest.fixture
 def node(tmp_path):
-    """Runs a file beside the TypeScript page's, which need no compiling to be JavaScript."""
+    """Runs a file beside the TypeScript page's."""
     (tmp_path / "package.json").write_text('{"type": "module"}')
     for name, code in files(ROOT / "docs/typescript.md", "ts").items():
-        (tmp_path / name).with_suffix(".js").write_text(code)
+        (tmp_path / name).write_text(code)
     return lambda name, env=PATH: run([find("node"), name], cwd=tmp_path, env=env)
 
 
 def test_the_typescript_bot_stops_a_loop_and_records_its_cost(node, tmp_path):
-    done = node("bot.js")
+    done = node("bot.ts")
     assert done.returncode == 0, done.stderr
     assert done.stdout == "Answering otter\n" * 20 + "Answering on-call\n"
     pairs = "SELECT admitted, dropped, cost FROM loopguard_pair_activity"
@@ -87,7 +87,7 @@ def test_the_typescript_bot_stops_a_loop_and_records_its_cost(node, tmp_path):
 
 
 def test_the_typescript_bot_answers_only_people_if_the_command_is_missing(node, tmp_path):
-    done = node("bot.js", {"PATH": str(tmp_path)})
+    done = node("bot.ts", {"PATH": str(tmp_path)})
     assert (done.returncode, done.stdout) == (0, "Answering on-call\n")
     assert "spawn loopguard-db ENOENT" in done.stderr
 
@@ -99,7 +99,7 @@ def test_the_typescript_client_takes_overlapping_calls_and_outlives_its_child(no
 
         let child;
         subscribe("child_process", (started) => { child = started.process; });
-        const { ask, close } = await import("./loopguard.js");
+        const { ask, close } = await import("./loopguard.ts");
         const event = { channel: "irc", conversation: "a", sender: "b", receiver: "c" };
         const left = (author) =>
           ask({ ...event, author, sentAt: new Date() }).then((v) => v.remaining, (e) => e.message);

@@ -10,7 +10,6 @@ CONDA_PREFIX = Path(sys.prefix, "servers")
 PACKAGES = {
     "initdb": "postgresql",
     "ip": "iproute2",
-    "node": "nodejs",
     "pgbouncer": "pgbouncer",
     "redis-server": "redis-server",
 }
@@ -26,7 +25,7 @@ def search(program):
 
 def find(program):
     found = search(program)
-    assert found, f"{program} is missing. Run: python -m tests.support.programs {program}"
+    assert found, f"{program} is missing. See Tests in the README."
     return found
 
 

@@ -10,6 +10,8 @@ import sys
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from tests.support.programs import find
+
 from .model import Model
 from .programs import PATIENCE, PROGRAMS, wait_until
 from .telegram import CHAT, TOKEN, Telegram
@@ -167,7 +169,7 @@ class Hermes(Gateway):
 
 class OpenClaw(Gateway):
     name = "openclaw"
-    folders = (PROGRAMS / "node/bin", PROGRAMS / "node_modules/.bin", Path(sys.executable).parent)
+    folders = (Path(sys.executable).parent, PROGRAMS / "node_modules/.bin", find("node").parent)
 
     def set_up(self, telegram, model):
         config = {

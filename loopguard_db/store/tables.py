@@ -74,7 +74,9 @@ cooldowns = sa.Table(
 states = sa.Table(
     "loopguard_states",
     metadata,
-    sa.Column("key", _RowId, primary_key=True, autoincrement=False),
+    # Not SQLite's row id, which would scatter the rows by their random keys. In the order in which
+    # they were made, busy conversations often share pages, and a commit flushes fewer.
+    sa.Column("key", sa.BigInteger, primary_key=True, autoincrement=False),
     sa.Column("version", sa.BigInteger, nullable=False),
     sa.Column("expires_ms", sa.BigInteger, nullable=False),
     sa.Column("booked_until_ms", sa.Double),

@@ -144,7 +144,7 @@ def _add_tables_and_columns() -> None:
         op.drop_index(f"{EVENTS}_{name}")
     op.create_table(
         STATES,
-        sa.Column("key", ROW_ID, primary_key=True, autoincrement=False),
+        sa.Column("key", sa.BigInteger, primary_key=True, autoincrement=False),
         sa.Column("version", sa.BigInteger, nullable=False),
         sa.Column("expires_ms", sa.BigInteger, nullable=False),
         sa.Column("booked_until_ms", sa.Double),

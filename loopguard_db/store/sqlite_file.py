@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 import sqlalchemy as sa
 
@@ -94,7 +95,7 @@ class SQLiteFile(Database):
         if self.path.is_file() and self.path.stat().st_size == 1:
             raise sqlite3.DatabaseError("file is not a database")
         connection = sqlite3.connect(
-            f"{self.path.as_uri()}?mode={mode}",
+            f"file:{quote(bytes(self.path))}?mode={mode}",  # Path.as_uri imports an HTTP client.
             uri=True,
             timeout=timeout,
             isolation_level=None,

@@ -365,6 +365,17 @@ def test_an_adapter_that_could_not_work_is_refused(build):
         build()
 
 
+@pytest.mark.parametrize(
+    ("encode", "signs"), [(base64.b64encode, "+/"), (base64.urlsafe_b64encode, "-_")]
+)
+def test_a_pub_sub_push_may_use_either_base64_alphabet(encode, signs):
+    payload = sample(GOOGLE, {"message/text": ">>> ???"})
+    data = encode(json.dumps(payload).encode()).decode()
+    assert set(signs) <= set(data)
+    event = read(GOOGLE, {"message": {"data": data}})
+    assert event.message_id == payload["message"]["name"]
+
+
 def test_a_workspace_events_batch_is_never_silently_lost():
     chat = GoogleChat(**SAMPLES[GOOGLE]["me"])
     names = [f"spaces/AAQAk7Zr-Xw/messages/{n}" for n in range(3)]

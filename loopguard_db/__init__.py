@@ -33,7 +33,8 @@ if TYPE_CHECKING:
     from .replay import Replay
     from .store.tables import include_name
 else:
-    # SQLAlchemy and pydantic take most of a second to import, which `--help` should not pay.
+    # Neither `--help` nor every `hermes` command should wait for SQLAlchemy and pydantic. Hermes's
+    # Python has no lazy imports.
     _HOMES = {
         "BlockingLoopGuard": ".blocking",
         "Config": ".config",

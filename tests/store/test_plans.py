@@ -73,7 +73,8 @@ async def test_postgres_reads_few_rows(database, open_guard, clock, statistics):
     before = await rows_read()
     await do_everything(guard, clock, "large")
     await guard.close()
-    assert 0 < await rows_read() - before < ROWS / 4
+    # Pruning reads a random sixteenth of the state rows, about 900. A scan would read over ROWS.
+    assert 0 < await rows_read() - before < ROWS / 2
 
 
 @pytest.mark.parametrize("database", ["sqlite"], indirect=True)

@@ -119,7 +119,11 @@ class Database(ABC):
         """Connect within `allowance` seconds. Later calls wait `patience` seconds for a lock."""
 
     def locked(self, timeout: float) -> AbstractContextManager[None]:
-        """Any lock that `migrating` needs and that takes a blocking wait, which no task may do."""
+        """Take any lock that must be held round `migrating`.
+
+        It is taken before the event loop starts. Under gevent, a blocking wait within a task would
+        let the host's tasks run while ours still counts as the running one, and they would fail.
+        """
         return nullcontext()
 
     @abstractmethod

@@ -1,11 +1,13 @@
 """Whatever a check runs reads its tables by index look-ups alone, however they have grown."""
 
 import asyncio
+import random
 import re
 from datetime import timedelta
 
 import pytest
 
+from loopguard_db.store import pruning
 from loopguard_db.store.sqlite import ANALYZE_EVERY
 from loopguard_db.store.sqlite_file import SQLiteFile
 from tests.support.traffic import at, bot, one_by_one, person, settings, together
@@ -48,7 +50,9 @@ async def grow(database, guard, clock):
 
 @pytest.mark.parametrize("database", ["postgres"], indirect=True)
 @pytest.mark.parametrize("statistics", ["none", "of tiny tables", "fresh"])
-async def test_postgres_reads_few_rows(database, open_guard, clock, statistics):
+async def test_postgres_reads_few_rows(database, open_guard, clock, statistics, monkeypatch):
+    # Most of the rows read are in the slice that is pruned, and the slices differ in size.
+    monkeypatch.setattr(pruning, "random", random.Random(1))
     for table in ("events", "cooldowns", "states", "counts"):
         database.sql(f"ALTER TABLE loopguard_{table} SET (autovacuum_enabled = off)")
     guard, other = await open_guard(EVERYTHING), await open_guard(EVERYTHING)
@@ -73,8 +77,7 @@ async def test_postgres_reads_few_rows(database, open_guard, clock, statistics):
     before = await rows_read()
     await do_everything(guard, clock, "large")
     await guard.close()
-    # Pruning reads a random sixteenth of the state rows, about 900. A scan would read over ROWS.
-    assert 0 < await rows_read() - before < ROWS / 2
+    assert 0 < await rows_read() - before < ROWS / 4
 
 
 @pytest.mark.parametrize("database", ["sqlite"], indirect=True)

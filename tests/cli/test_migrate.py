@@ -1,11 +1,10 @@
 from loopguard_db.store import schema
 from loopguard_db.store.urls import locate
-from tests.support.databases import in_thread
 from tests.support.processes import CLI, on_terminal
 
 
 def test_migrate_shows_its_progress_on_a_terminal_only(cli, blank):
-    in_thread(schema.upgrade, locate(blank.url), None, "0001")
+    schema.upgrade(locate(blank.url), to="0001")
     blank.sql(
         "INSERT INTO loopguard_events (pair_key, seen_ms, written_ms, expires_ms, deliveries, "
         "channel, scope, conversation, sender, receiver) "

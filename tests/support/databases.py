@@ -21,7 +21,7 @@ def in_thread(function, *args):
 
 class Database:
     def migrate(self):
-        in_thread(schema.upgrade, locate(self.url))
+        schema.upgrade(locate(self.url))
         return self
 
     def value(self, query):
